@@ -11,7 +11,7 @@ _HOMES = {
     "core.errors": ["FormalXAIError", "FormalXAIWarning", "UndecidedError", "UnsupportedModelError"],
     "core.featureset": ["FeatureSet"],
     "core.similarity": ["Bins", "Relative", "Similarity"],
-    "models.importing": ["import_model"],
+    "importers.importing": ["import_model"],
     "models.truth_table": ["TruthTable"],
     "oracles.backends": ["model_oracle"],
     "oracles.sample": ["SampleOracle"],
@@ -68,7 +68,7 @@ if TYPE_CHECKING:
     from formalxai.explanations.queries import necessary_features as necessary_features
     from formalxai.explanations.queries import relevant_features as relevant_features
     from formalxai.games.base import Game as Game
-    from formalxai.models.importing import import_model as import_model
+    from formalxai.importers.importing import import_model as import_model
     from formalxai.models.truth_table import TruthTable as TruthTable
     from formalxai.oracles.backends import model_oracle as model_oracle
     from formalxai.oracles.sample import SampleOracle as SampleOracle

@@ -17,10 +17,10 @@ from formalxai.core.schema import Array
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table
 from formalxai.explainers.nushap import RowScorer, gather
-from formalxai.models.importing import as_given, black_box
-from formalxai.models.problem import Problem, Setting
+from formalxai.importers.importing import as_black_box, as_given
 from formalxai.oracles.backends import oracle_for
 from formalxai.oracles.sample import SampleOracle
+from formalxai.problems.problem import Problem, Setting
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request
 
@@ -94,8 +94,8 @@ def compare(
     check_choice("scope", scope, ("sample", "model"))
     check_jobs(n_jobs)
     model, tolerances, seed = as_given(model), as_similarity(similarity), to_seed(random_state)
-    box, scorer = black_box(model), RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed, time_limit)
-    if box.is_regressor:
+    black_box, scorer = as_black_box(model), RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed, time_limit)
+    if black_box.is_regressor:
         require_tolerance(tolerances)
     if scope == "model":
         setting = Setting(model, data, domains, tolerances)
@@ -104,11 +104,11 @@ def compare(
     elif domains is not None:
         raise InputError("domains are for scope='model'. Under scope='sample' the rows say what can occur.")
     else:
-        background = box.read(data, "data")
-        rows = box.read(X, "X", background.schema)
-    schema, output = rows.schema, box.resolve(output)
-    runner = ShapRunner(box, background.points(), schema, shap_explainer, output)
-    columns, classes = box.targets(target, rows.points(), schema, output)
+        background = black_box.read(data, "data")
+        rows = black_box.read(X, "X", background.schema)
+    schema, output = rows.schema, black_box.resolve(output)
+    runner = ShapRunner(black_box, background.points(), schema, shap_explainer, output)
+    columns, classes = black_box.targets(target, rows.points(), schema, output)
     narrow = rows.narrow | background.narrow
 
     def run(item: tuple[Table, int, Any]) -> tuple[Attribution, Attribution, list[float]]:
@@ -119,7 +119,7 @@ def compare(
         if scope == "model":
             oracle = oracle_for(Problem(setting.model, row, space, tolerances), "auto")
         else:
-            predictions, predicted = box.predict(found.queried, schema), time.perf_counter()
+            predictions, predicted = black_box.predict(found.queried, schema), time.perf_counter()
             sample = Table(found.queried, schema, narrow, row.flags)
             oracle = SampleOracle(sample, predictions, row, predictions[0], similarity=tolerances)
         ours = scorer(oracle, Deadline(time_limit))

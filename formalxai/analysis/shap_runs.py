@@ -9,7 +9,7 @@ import numpy as np
 
 from formalxai.core.errors import LimitError, check_choice, require
 from formalxai.core.schema import Array, Schema
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 
 _MOST_EXACT_FEATURES = 16  # shap's own limit
 
@@ -24,13 +24,13 @@ class ShapRun(NamedTuple):
 class ShapRunner:
     """shap sees our codes, which serve as well as the values, since it only ever swaps them between rows."""
 
-    def __init__(self, box: BlackBox, background: Array, schema: Schema, kind: str, output: str) -> None:
+    def __init__(self, black_box: BlackBox, background: Array, schema: Schema, kind: str, output: str) -> None:
         check_choice("shap_explainer", kind, ("auto", "exact", "permutation", "sampling"))
         require("shap", "shap")
         self.kind = kind if kind != "auto" else "exact" if len(schema) <= 10 else "permutation"
         if self.kind == "exact" and len(schema) > _MOST_EXACT_FEATURES:
             raise LimitError(f"shap's exact explainer takes up to {_MOST_EXACT_FEATURES} features. Use 'permutation'.")
-        self._box, self._background, self._schema, self._output = box, background, schema, output
+        self._black_box, self._background, self._schema, self._output = black_box, background, schema, output
         self._explainers: dict[int, Any] = {}
         self._queried: list[Array] = []
 
@@ -60,7 +60,7 @@ class ShapRunner:
     def _explainer(self, column: int) -> Any:
         def output(points: Array) -> Array:
             self._queried.append(np.array(points, float))
-            return self._box.outputs(self._queried[-1], self._schema, self._output)[:, column]
+            return self._black_box.outputs(self._queried[-1], self._schema, self._output)[:, column]
 
         if column not in self._explainers:
             shap = require("shap", "shap")

@@ -15,13 +15,13 @@ from formalxai.cli.table_files import read_cells
 from formalxai.core.errors import InputError, listing
 from formalxai.core.schema import Array, Column, match_names
 from formalxai.core.tables import read_table
+from formalxai.importers.importing import as_black_box, imported_if_possible
+from formalxai.importers.loading import load_model
+from formalxai.importers.pipeline_steps import learned_categories
 from formalxai.models.base import ImportedModel
-from formalxai.models.importing import black_box, imported_if_possible
-from formalxai.models.loading import load_model
-from formalxai.models.pipelines import learned_categories
-from formalxai.models.problem import Problem, Setting
 from formalxai.oracles.backends import oracle_for
 from formalxai.oracles.base import Oracle
+from formalxai.problems.problem import Problem, Setting
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,11 @@ class Inputs:
         return lambda i: fx.SampleOracle(sample, answers, rows.take([places[i]]), own[places[i]], similarity=similarity)
 
     def target(self, label: str | None) -> Any:
-        classes = black_box(self.model).classes
+        classes = as_black_box(self.model).classes
         return {str(known): known for known in (() if classes is None else classes.tolist())}.get(label or "", label)
 
     def read(self, path: Path) -> pd.DataFrame:
-        labels = None if self.prediction is not None else black_box(self.model).labels
+        labels = None if self.prediction is not None else as_black_box(self.model).labels
         frame, untyped, semicolons = read_cells(path, [str(label) for label in labels or ()], self.sheet)
         text = [_find(name, frame) for name in self.text]
         droppable = [name for name in self.drop if path == self.table or _has(name, frame)]
@@ -122,7 +122,7 @@ class Inputs:
             width = (
                 len(labels)
                 if labels is not None
-                else getattr(black_box(self.model).source, "n_features_in_", frame.shape[1])
+                else getattr(as_black_box(self.model).source, "n_features_in_", frame.shape[1])
             )
             if frame.shape[1] < width or (frame.shape[1] > width and labels is None):
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formalxai.core.compiled import kernel
+from formalxai.core.compiled import compiled
 from formalxai.core.runtime import NEVER, Deadline
 from formalxai.core.schema import Array
 
@@ -50,7 +50,7 @@ def minimal(sets: Array, *, capped: bool = False, deadline: Deadline = NEVER) ->
     return positions[:count].copy()
 
 
-@kernel
+@compiled
 def _keep_minimal(
     sets: Array, order: Array, kept: Array, positions: Array, start: int, count: int, rivals: int, work: int
 ) -> tuple[int, int]:

@@ -17,7 +17,7 @@ BLOCK_WORDS = 8  # one cache line, and one vector register where they are widest
 signed = cast(Callable[[Any], int], np.int64)  # numba's `int` keeps a number's width and sign
 
 
-def kernel(function: F, **options: bool) -> F:
+def compiled(function: F, **options: bool) -> F:
     """Compile on first use, and keep the machine code on disk if there is anywhere to write it."""
     try:
         return cast(F, njit(function, cache=True, error_model="numpy", **options))
@@ -25,9 +25,9 @@ def kernel(function: F, **options: bool) -> F:
         return cast(F, njit(function, error_model="numpy", **options))
 
 
-def lean_kernel(function: F) -> F:
+def compiled_lean(function: F) -> F:
     """A kernel that allocates nothing, and so can do without counting references to its arrays."""
-    return kernel(function, _nrt=False)
+    return compiled(function, _nrt=False)
 
 
 def inline(function: F) -> F:

@@ -2,13 +2,39 @@
 
 import importlib
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 
+@dataclass(frozen=True)
+class Option:
+    """An argument that a message is about, with the value that it recommends, if any.
+
+    It reads as Python spells it. The command line spells it as a flag instead.
+    """
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value!r}"
+
+
 class FormalXAIError(Exception):
-    """The root of every error that formalxai raises."""
+    """The root of every error that formalxai raises.
+
+    Its message comes in parts, text and options: `InputError("Raise ", Option("time_limit"), ".")`.
+    """
+
+    @property
+    def options(self) -> tuple[Option, ...]:
+        """The arguments that the error is about."""
+        return tuple(part for part in self.args if isinstance(part, Option))
+
+    def __str__(self) -> str:
+        return worded(self)
 
 
 class InputError(FormalXAIError, ValueError):
@@ -34,6 +60,9 @@ class UndecidedError(FormalXAIError):
 class TimeLimitError(UndecidedError, TimeoutError):
     """The time limit ended a query."""
 
+    def __init__(self, *parts: str | Option) -> None:
+        self.args = parts  # TimeoutError would take several parts for an error number and a file name
+
 
 class MissingExtraError(FormalXAIError, ImportError):
     """An optional dependency is not installed."""
@@ -41,6 +70,14 @@ class MissingExtraError(FormalXAIError, ImportError):
 
 class FormalXAIWarning(UserWarning):
     """A result is valid, but weaker than was asked for or less telling than it looks."""
+
+    def __str__(self) -> str:
+        return worded(self)
+
+
+def worded(message: BaseException, spell: Callable[[Option], str] = str) -> str:
+    """The text of one of our errors or warnings, with each option spelled for some audience."""
+    return "".join(spell(part) if isinstance(part, Option) else str(part) for part in message.args)
 
 
 def require(module: str, extra: str) -> Any:
@@ -55,22 +92,22 @@ def require(module: str, extra: str) -> Any:
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(Option(name), f" must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def check_fraction(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{name} must be a number between 0 and 1, both excluded, not {value!r}.")
+        raise InputError(Option(name), f" must be a number between 0 and 1, both excluded, not {value!r}.")
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        raise InputError(Option(name), f" must be a whole number, {least} or more, not {value!r}.")
 
 
 def check_size(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+        raise InputError(Option(name), f" must be a finite number, 0 or more, not {value!r}.")
 
 
 def listing(items: Collection[object], most: int = 8) -> str:

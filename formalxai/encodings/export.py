@@ -8,12 +8,12 @@ import numpy as np
 from formalxai.core.domains import Domains
 from formalxai.core.schema import Feature, show
 from formalxai.core.similarity import Similarity
-from formalxai.encodings.cnf import TreeCnf, require_trees
-from formalxai.encodings.sums import whole_goals
-from formalxai.models.goals import Goal
-from formalxai.models.grid import Grid
-from formalxai.models.problem import Problem, Setting
+from formalxai.formulas.cnf import TreeCnf, require_trees
+from formalxai.formulas.integer_sums import whole_goals
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.grid import Grid
+from formalxai.problems.leaf_gaps import Goal
+from formalxai.problems.problem import Problem, Setting
 
 
 def dimacs(
@@ -71,7 +71,7 @@ def smtlib(
     """An SMT-LIB script that answers unsat only if the `fixed` features are sufficient. `fixed<j>` fixes feature j."""
     from pysmt.smtlib.printers import to_smtlib
 
-    from formalxai.encodings.smt import SmtFormula
+    from formalxai.formulas.smt import SmtFormula
 
     problem = Setting(model, data, domains, similarity).problem(instance)
     formula = SmtFormula(problem)
@@ -104,7 +104,7 @@ def _structure(problem: Problem, fixed: Iterable[Feature]) -> tuple[TreeCnf, lis
 
 
 def _describe(problem: Problem, goal: Goal) -> str:
-    classes = problem.model.box.classes
+    classes = problem.model.black_box.classes
     if problem.is_lone_tree:
         return "the prediction changes"
     if classes is None:

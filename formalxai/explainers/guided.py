@@ -6,8 +6,8 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.core.similarity import similar_predictions
 from formalxai.core.tables import Table
-from formalxai.explanations.knowledge import SetStore, hitting_prefix
-from formalxai.models.blackbox import BlackBox
+from formalxai.explanations.cached_oracle import SetStore, hitting_prefix
+from formalxai.models.black_box import BlackBox
 from formalxai.oracles.sample import SampleOracle
 
 _ROUNDS, _OVERLAYS, _RECENCY = 100, 2, 4
@@ -16,8 +16,8 @@ _ROUNDS, _OVERLAYS, _RECENCY = 100, 2, 4
 class GuidedSample:
     """Counterexamples that the model itself has confirmed, starting from those in the data."""
 
-    def __init__(self, box: BlackBox, data: Table, predictions: Array, start: SampleOracle, seed: int) -> None:
-        self._box, self._data, self._near, self._prediction = box, data, start.near, start.prediction
+    def __init__(self, black_box: BlackBox, data: Table, predictions: Array, start: SampleOracle, seed: int) -> None:
+        self._black_box, self._data, self._near, self._prediction = black_box, data, start.near, start.prediction
         self._rng, self._known = np.random.default_rng(seed), SetStore(start.n_features)
         others = np.flatnonzero(~similar_predictions(self._near.similarity.prediction, predictions, start.prediction))
         self._donors = others if len(others) else np.arange(len(data))
@@ -74,6 +74,6 @@ class GuidedSample:
 
     def _ask(self, points: Array) -> tuple[Array, Array]:
         self.spent += len(points)
-        answers = self._box.predict(points, self._near.schema)
+        answers = self._black_box.predict(points, self._near.schema)
         answers = answers.astype(object) if answers.dtype.kind in "US" else answers
         return answers, ~similar_predictions(self._near.similarity.prediction, answers, self._prediction)

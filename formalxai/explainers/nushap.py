@@ -15,13 +15,13 @@ from formalxai.core.schema import Array
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table
 from formalxai.explainers.guided import GuidedSample
+from formalxai.importers.importing import as_black_box, as_given
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import BlackBox
-from formalxai.models.importing import as_given, black_box
-from formalxai.models.problem import Problem, Setting
+from formalxai.models.black_box import BlackBox
 from formalxai.oracles.backends import BACKENDS, oracle_for
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.sample import SampleOracle
+from formalxai.problems.problem import Problem, Setting
 from formalxai.shapley.guarantee import Accuracy, Scores
 from formalxai.shapley.nushap import Request, attribution, score
 
@@ -58,7 +58,7 @@ class NuShapExplainer:
     ) -> None:
         model = as_given(model)
         if scope is None:
-            scope = "model" if black_box(model).is_estimator else "sample"
+            scope = "model" if as_black_box(model).is_estimator else "sample"
             if (scope, sample) == ("model", "data"):
                 message = "sample='data' has no effect without scope='sample'. These scores are on the model."
                 warnings.warn(message, FormalXAIWarning, stacklevel=2)
@@ -82,7 +82,9 @@ class NuShapExplainer:
                 "domains and backend are for scope='model'. Under scope='sample' the rows say what can occur."
             )
         else:
-            self._scope = _SampleScope(black_box(model), data, as_similarity(similarity), budget * (sample == "guided"))
+            self._scope = _SampleScope(
+                as_black_box(model), data, as_similarity(similarity), budget * (sample == "guided")
+            )
 
     def __call__(self, X: Any) -> Attribution:
         scope, scorer = self._scope, self._scorer
@@ -132,16 +134,16 @@ class _ModelScope:
 
 
 class _SampleScope:
-    def __init__(self, box: BlackBox, data: Any, similarity: Similarity, budget: int) -> None:
-        if box.is_regressor:
+    def __init__(self, black_box: BlackBox, data: Any, similarity: Similarity, budget: int) -> None:
+        if black_box.is_regressor:
             require_tolerance(similarity)
-        self._box, self._similarity, self._budget = box, similarity, budget
-        self._data = box.read(data, "data")
-        self._predictions = box.predict(self._data.values, self._data.schema)
+        self._black_box, self._similarity, self._budget = black_box, similarity, budget
+        self._data = black_box.read(data, "data")
+        self._predictions = black_box.predict(self._data.values, self._data.schema)
 
     def read(self, rows: Any) -> list[tuple[Table, Any]]:
-        table = self._box.read(rows, "X", self._data.schema)
-        predictions = self._box.predict(table.values, table.schema)
+        table = self._black_box.read(rows, "X", self._data.schema)
+        predictions = self._black_box.predict(table.values, table.schema)
         return [(table.take([row]), predictions[row]) for row in range(len(table))]
 
     def oracle(self, row: Table, prediction: Array, scorer: RowScorer) -> tuple[Oracle, Deadline, str]:
@@ -150,7 +152,7 @@ class _SampleScope:
         if not self._budget:
             return oracle, deadline, ""
         sample = GuidedSample(
-            self._box, self._data, self._predictions, oracle, row_seed(scorer.seed + 1, row.points(0))
+            self._black_box, self._data, self._predictions, oracle, row_seed(scorer.seed + 1, row.points(0))
         )
         sample.grow(self._budget, sampling := Deadline(0.8 * deadline.seconds))
         note = "The time limit cut the guided sample short. Raise time_limit." * (sampling.remaining <= 0)

@@ -77,7 +77,7 @@ class PairwiseExplainer:
             index, distance = self._matcher(X, rows)
             others, schema, paired = data, rows.schema, index != NONE
             references = np.where(paired[:, None], data.points(index), np.nan)
-        columns, classes = router.box.targets(self._target, points, schema, router.output)
+        columns, classes = router.black_box.targets(self._target, points, schema, router.output)
         sheet = Sheet.blank(*points.shape)
         if paired.any():
             narrow = rows.narrow | others.narrow

@@ -71,7 +71,7 @@ class RemovalExplainer:
         )
         self._data = router.read(data, "data")
         if self._removal == "tree":
-            self._tree_explainer = _tree_explainer(router.box.source)
+            self._tree_explainer = _tree_explainer(router.black_box.source)
             return
         self._background, self._weights = background(self._removal, self._data, n_background, router.seed)
         if self._removal == "conditional":
@@ -83,7 +83,7 @@ class RemovalExplainer:
     def __call__(self, X: Any) -> Attribution:
         router, rows = self._router, self._router.read(X, "X", self._data.schema)
         points, schema = rows.points(), rows.schema
-        columns, classes = router.box.targets(self._target, points, schema, router.output)
+        columns, classes = router.black_box.targets(self._target, points, schema, router.output)
         if self._removal == "tree":
             sheet = self._through_shap(points, columns, schema)
         elif self._removal == "conditional":
@@ -106,15 +106,15 @@ class RemovalExplainer:
         )
 
     def _through_shap(self, points: Array, columns: Array, schema: Schema) -> Sheet:
-        box, output, rows = self._router.box, self._router.output, np.arange(len(points))
+        black_box, output, rows = self._router.black_box, self._router.output, np.arange(len(points))
         values = np.asarray(self._tree_explainer.shap_values(schema.decode(points), check_additivity=False), float)
         base = np.ravel(self._tree_explainer.expected_value).astype(float)
         if values.ndim == 3:
             values, base = values[rows, :, columns], base[columns]
         else:
-            sign = np.where(columns == 0, -1, 1) if box.classes is not None else np.ones(len(rows))
+            sign = np.where(columns == 0, -1, 1) if black_box.classes is not None else np.ones(len(rows))
             values, base = values * sign[:, None], base * sign
-        expected = box.outputs(points, schema, output)[rows, columns]
+        expected = black_box.outputs(points, schema, output)[rows, columns]
         if not (
             np.abs(base + values.sum(axis=1) - expected) <= 1e-4 * (np.abs(base) + np.abs(values).sum(axis=1))
         ).all():

@@ -14,9 +14,9 @@ from formalxai.core.schema import Array, Schema
 from formalxai.core.tables import Table, same_values
 from formalxai.games.base import Game
 from formalxai.games.hybrids import Output, ReplacementGame
+from formalxai.importers.importing import as_black_box, imported_if_possible
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import BATCH_CELLS, BlackBox
-from formalxai.models.importing import black_box, imported_if_possible
+from formalxai.models.black_box import BATCH_CELLS, BlackBox
 from formalxai.models.linear import LinearModel
 from formalxai.models.trees import TreeEnsemble
 from formalxai.shapley.additive import pairwise_scores, parting_features, score_of
@@ -76,13 +76,13 @@ class Router:
         check_jobs(n_jobs)
         if budget is not None:
             check_count("budget", budget)
-        self.box: BlackBox = black_box(model)
-        self.output, self.alpha, self.seed = self.box.resolve(output), alpha, to_seed(random_state)
+        self.black_box: BlackBox = as_black_box(model)
+        self.output, self.alpha, self.seed = self.black_box.resolve(output), alpha, to_seed(random_state)
         self._method, self._budget, self._n_jobs, self._scheduler = method, budget, n_jobs, scheduler
-        source = model if isinstance(model, ImportedModel) else self.box
-        self._model = imported_if_possible(source) if structural and method != "kernel" else self.box
+        source = model if isinstance(model, ImportedModel) else self.black_box
+        self._model = imported_if_possible(source) if structural and method != "kernel" else self.black_box
         if isinstance(self._model, LinearModel) and self._model.additive_factor(self.output) is None:
-            self._model = self.box
+            self._model = self.black_box
 
     def read(self, source: Any, what: str, like: Schema | None = None) -> Table:
         return self._model.read(source, what, like)
@@ -130,7 +130,7 @@ class Router:
         schema: Schema,
     ) -> Sheet:
         """Solve `game(output, *inputs(rows), players)` through predictions, of which a coalition takes `cost` a row."""
-        box, output, method, budget = self.box, self.output, self._method, self._budget
+        black_box, output, method, budget = self.black_box, self.output, self._method, self._budget
         alpha, seed = self.alpha, self.seed
 
         def solved(job: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -140,7 +140,7 @@ class Router:
             def ask(hybrids: Array) -> Array:
                 nonlocal spent
                 spent += len(hybrids)
-                return box.outputs(hybrids, schema, output)[:, column]
+                return black_box.outputs(hybrids, schema, output)[:, column]
 
             batch = max(1, BATCH_CELLS // (cost * marked.size))
             scores = solve(game(ask, *given, positions), positions.shape[1], method, budget, alpha, seed, batch)

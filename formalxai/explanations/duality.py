@@ -8,8 +8,8 @@ import numpy as np
 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.explanations.knowledge import Knowledge, SetStore, trim_hitting_set
-from formalxai.oracles.solving import new_solver, solve
+from formalxai.explanations.cached_oracle import CachedOracle, SetStore, trim_hitting_set
+from formalxai.oracles.sat_solver import new_solver, solve
 
 
 class HittingSets:
@@ -50,45 +50,45 @@ class HittingSets:
         return self.any(deadline)
 
 
-def explanations(knowledge: Knowledge, *, minimal_cxps: bool = True) -> Iterator[tuple[bool, Array]]:
+def explanations(cache: CachedOracle, *, minimal_cxps: bool = True) -> Iterator[tuple[bool, Array]]:
     """Every AXp and every CXp, each with whether it is an AXp.
 
     A minimal hitting set of the CXps found so far is either an AXp, with no shrinking to do, or misses another CXp.
     Without `minimal_cxps`, supersets of CXps come too, which spares the proofs of their minimality.
     """
-    seeds = HittingSets(knowledge.oracle.n_features)
-    every = SetStore(knowledge.oracle.n_features, capacity=sys.maxsize)  # trimming must see all, or a seed repeats
-    while (fixed := seeds.any(knowledge.deadline)) is not None:
+    seeds = HittingSets(cache.oracle.n_features)
+    every = SetStore(cache.oracle.n_features, capacity=sys.maxsize)  # trimming must see all, or a seed repeats
+    while (fixed := seeds.any(cache.deadline)) is not None:
         trim_hitting_set(every.lacking, fixed)
-        if (differs := knowledge.ask(fixed)) is None:
-            knowledge.axps.add(fixed)
+        if (differs := cache.ask(fixed)) is None:
+            cache.axps.add(fixed)
             seeds.avoid(fixed)
             yield True, fixed
         else:
-            differs = knowledge.shrink_to_cxp(differs.copy()) if minimal_cxps else differs
+            differs = cache.shrink_to_cxp(differs.copy()) if minimal_cxps else differs
             seeds.hit(differs)
             every.add(differs)
             yield False, differs
 
 
-def smallest_axp(knowledge: Knowledge) -> Array:
-    seeds = HittingSets(knowledge.oracle.n_features)
+def smallest_axp(cache: CachedOracle) -> Array:
+    seeds = HittingSets(cache.oracle.n_features)
     while True:
-        fixed = seeds.smallest(knowledge.deadline)
+        fixed = seeds.smallest(cache.deadline)
         assert fixed is not None, "all features together are sufficient"
-        if (differs := knowledge.ask(fixed)) is None:
+        if (differs := cache.ask(fixed)) is None:
             return fixed
         while differs is not None:  # disjoint CXps raise the lower bound fastest
-            cxp = knowledge.shrink_to_cxp(differs.copy())
+            cxp = cache.shrink_to_cxp(differs.copy())
             seeds.hit(cxp)
-            differs = knowledge.ask(fixed := fixed | cxp)
+            differs = cache.ask(fixed := fixed | cxp)
 
 
-def smallest_cxp(knowledge: Knowledge) -> Array:
-    seeds = HittingSets(knowledge.oracle.n_features)
+def smallest_cxp(cache: CachedOracle) -> Array:
+    seeds = HittingSets(cache.oracle.n_features)
     while True:
-        free = seeds.smallest(knowledge.deadline)
+        free = seeds.smallest(cache.deadline)
         assert free is not None, "some point changes the prediction"
-        if knowledge.ask(~free) is not None:
+        if cache.ask(~free) is not None:
             return free
-        seeds.hit(knowledge.shrink_to_axp(~free & knowledge.candidates, np.arange(len(free))))
+        seeds.hit(cache.shrink_to_axp(~free & cache.candidates, np.arange(len(free))))

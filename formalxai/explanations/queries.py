@@ -13,8 +13,8 @@ from formalxai.core.featureset import FeatureSet
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, printable, show
 from formalxai.core.similarity import describe
+from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations, smallest_axp, smallest_cxp
-from formalxai.explanations.knowledge import Knowledge
 from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
 
 
@@ -41,12 +41,12 @@ def find_axp(oracle: Oracle, *, smallest: bool = False, time_limit: float | None
     If the time limit comes first, the set is still sufficient, but has `minimal=False`. A search for the `smallest`
     set raises instead.
     """
-    knowledge = _start(oracle, time_limit)
+    cache = _start(oracle, time_limit)
     if smallest:
-        return _axp(oracle, smallest_axp(knowledge))
-    fixed = knowledge.candidates.copy()
+        return _axp(oracle, smallest_axp(cache))
+    fixed = cache.candidates.copy()
     try:
-        knowledge.shrink_to_axp(fixed, np.arange(oracle.n_features))
+        cache.shrink_to_axp(fixed, np.arange(oracle.n_features))
     except TimeLimitError:
         warnings.warn("The time limit came first: the set is sufficient, but not proven minimal.", FormalXAIWarning, 2)
         return _axp(oracle, fixed, proven=False)
@@ -55,14 +55,14 @@ def find_axp(oracle: Oracle, *, smallest: bool = False, time_limit: float | None
 
 def find_cxp(oracle: Oracle, *, smallest: bool = False, time_limit: float | None = None) -> FeatureSet:
     """A set of features that can change the prediction, and from which none can be dropped, with a `witness`."""
-    knowledge = _start(oracle, time_limit)
-    if (differs := knowledge.ask(np.zeros(oracle.n_features, bool))) is None:
+    cache = _start(oracle, time_limit)
+    if (differs := cache.ask(np.zeros(oracle.n_features, bool))) is None:
         raise NoExplanationError(f"No point in the {_where(oracle)} gets another prediction, so there is no CXp.")
     if isinstance(oracle, ListingOracle):
         free = unpack(oracle.sets[sizes(oracle.sets).argmin()], oracle.n_features)
     else:
-        free = smallest_cxp(knowledge) if smallest else knowledge.shrink_to_cxp(differs.copy())
-    return _cxp(oracle, free, knowledge.deadline)
+        free = smallest_cxp(cache) if smallest else cache.shrink_to_cxp(differs.copy())
+    return _cxp(oracle, free, cache.deadline)
 
 
 def enumerate_explanations(
@@ -71,15 +71,15 @@ def enumerate_explanations(
     """All AXps and CXps, or as many as come before `limit` of them in all, or before the time limit."""
     if limit is not None:
         check_count("limit", limit)
-    knowledge = _start(oracle, time_limit)
+    cache = _start(oracle, time_limit)
     found: dict[bool, list[FeatureSet]] = {True: [], False: []}
     complete = True
     try:
-        for count, (is_axp, members) in enumerate(explanations(knowledge)):
+        for count, (is_axp, members) in enumerate(explanations(cache)):
             if count == limit:
                 complete = False
                 break
-            found[is_axp].append(_axp(oracle, members) if is_axp else _cxp(oracle, members, knowledge.deadline))
+            found[is_axp].append(_axp(oracle, members) if is_axp else _cxp(oracle, members, cache.deadline))
     except TimeLimitError:
         complete = False
     axps, cxps = (tuple(sorted(found[kind], key=lambda features: (len(features), features))) for kind in (True, False))
@@ -88,41 +88,41 @@ def enumerate_explanations(
 
 def relevant_features(oracle: Oracle, *, time_limit: float | None = None) -> FeatureSet:
     """The features that are in some AXp, which are those in some CXp. Exactly they have a nuSHAP score above 0."""
-    knowledge = _start(oracle, time_limit)
+    cache = _start(oracle, time_limit)
     if isinstance(oracle, ListingOracle):
-        relevant = union(oracle.sets[minimal(oracle.sets, deadline=knowledge.deadline)], oracle.n_features)
+        relevant = union(oracle.sets[minimal(oracle.sets, deadline=cache.deadline)], oracle.n_features)
     else:
         relevant = np.zeros(oracle.n_features, bool)
-        for members in _evidence(knowledge, relevant):
+        for members in _evidence(cache, relevant):
             relevant |= members
-            if (relevant >= knowledge.candidates).all():
+            if (relevant >= cache.candidates).all():
                 break
     return _listed(oracle, relevant, "Relevant")
 
 
 def necessary_features(oracle: Oracle, *, time_limit: float | None = None) -> FeatureSet:
     """The features that are in every AXp: each can change the prediction alone."""
-    knowledge, positions = _start(oracle, time_limit), np.arange(oracle.n_features)
-    necessary = [bool(knowledge.candidates[j]) and knowledge.ask(positions != j) is not None for j in positions]
+    cache, positions = _start(oracle, time_limit), np.arange(oracle.n_features)
+    necessary = [bool(cache.candidates[j]) and cache.ask(positions != j) is not None for j in positions]
     return _listed(oracle, np.array(necessary), "Necessary")
 
 
-def _evidence(knowledge: Knowledge, seen: Array) -> Iterator[Array]:
+def _evidence(cache: CachedOracle, seen: Array) -> Iterator[Array]:
     """Explanations: first AXps that lean toward the features not yet seen, then all of them."""
     rng, stale = np.random.default_rng(0), 0
     while stale < 8:
         order = np.argsort(rng.random(len(seen)) - seen)
-        axp = knowledge.shrink_to_axp(knowledge.candidates.copy(), order)
+        axp = cache.shrink_to_axp(cache.candidates.copy(), order)
         stale = 0 if (axp > seen).any() else stale + 1
         yield axp
-    yield from (members for _, members in explanations(knowledge))
+    yield from (members for _, members in explanations(cache))
 
 
-def _start(oracle: Oracle, time_limit: float | None) -> Knowledge:
+def _start(oracle: Oracle, time_limit: float | None) -> CachedOracle:
     check_oracle(oracle)
-    knowledge = Knowledge(oracle, Deadline(time_limit))
-    knowledge.require_waxp()
-    return knowledge
+    cache = CachedOracle(oracle, Deadline(time_limit))
+    cache.require_waxp()
+    return cache
 
 
 def _where(oracle: Oracle) -> str:

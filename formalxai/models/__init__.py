@@ -1,1 +1,1 @@
-"""One importer for each library, and the immutable models that they produce."""
+"""The forms that a model takes here, and the rules by which its margins become a prediction."""

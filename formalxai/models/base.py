@@ -11,22 +11,22 @@ from formalxai.core.domains import LARGEST, Space
 from formalxai.core.errors import InputError, listing
 from formalxai.core.schema import Array, Column, Schema, show
 from formalxai.core.tables import Table, read_table
-from formalxai.models.blackbox import BlackBox, final_step
+from formalxai.models.black_box import BlackBox, final_step
 
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ImportedModel(ABC):
-    """Scores that add up over trees or features, and a link from scores to the prediction.
+    """Margins that add up over trees or features, and a link from margins to the prediction.
 
-    With one score, a classifier gives its second class above 0; with several, the class that scores highest.
+    With one margin, a classifier gives its second class above 0; with several, the class that margins highest.
     """
 
-    box: BlackBox
+    black_box: BlackBox
     schema: Schema
     link: str  # "vote" or "margin" for a classifier; "identity", "exp" or "logistic" for a regressor
-    scale: float = 1.0  # the link is applied to scale × score
+    scale: float = 1.0  # the link is applied to scale × margin
     unit: float = FLOAT64_ROUNDING  # the relative rounding error of the library's arithmetic
     takes_missing: Array = field(default_factory=lambda: np.zeros(0, bool))
     open_ended: frozenset[int] = frozenset()  # features whose last category stands for every unknown one
@@ -35,20 +35,20 @@ class ImportedModel(ABC):
     sparse_is_missing: bool = False
 
     @abstractmethod
-    def scores(self, points: Array) -> Array:
-        """The scores in our own arithmetic, with shape (points, scores)."""
+    def margins(self, points: Array) -> Array:
+        """The margins in our own arithmetic, with shape (points, margins)."""
 
     @abstractmethod
     def slack(self, sizes: Array) -> float:
-        """A bound on how far one of the library's scores is from ours, for features up to these magnitudes."""
+        """A bound on how far one of the library's margins is from ours, for features up to these magnitudes."""
 
     @abstractmethod
     def additive_factor(self, output: str) -> float | None:
-        """The factor from scores to this output, if it is a multiple of them."""
+        """The factor from margins to this output, if it is a multiple of them."""
 
     @cached_property
-    def n_scores(self) -> int:
-        return int(self.scores(np.zeros((1, len(self.schema)))).size)
+    def n_margins(self) -> int:
+        return int(self.margins(np.zeros((1, len(self.schema)))).size)
 
     @cached_property
     def whole(self) -> Space:
@@ -92,9 +92,8 @@ class ImportedModel(ABC):
         )
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} of {len(self.schema)} features, from {type(final_step(self.box.source)).__name__}>"
-        )
+        source = type(final_step(self.black_box.source)).__name__
+        return f"<{type(self).__name__} of {len(self.schema)} features, from {source}>"
 
 
 def with_unknown(column: Column) -> Column:

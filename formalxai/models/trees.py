@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline, kernel
+from formalxai.core.compiled import compiled, inline
 from formalxai.core.errors import LimitError
 from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
@@ -42,16 +42,16 @@ class Tree:
     nan_left: Array
     values: Array
     members: dict[int, Array] = field(default_factory=dict)
-    score: int = 0  # the score that its values, or the first column of them, add to
+    margin: int = 0  # the margin that its values, or the first column of them, add to
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TreeEnsemble(ImportedModel):
     nodes: Nodes
     values: Array  # (nodes, 1), or (nodes, classes) for a vote
-    tree_score: Array
+    tree_margin: Array
     base: Array
-    raw_scale: float = 1.0  # the library's margin is raw_scale × score
+    raw_scale: float = 1.0  # the library's margin is raw_scale × margin
     outcomes: Array | None = None  # for a lone tree, the prediction itself at each leaf
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what oracles derive from the model alone
 
@@ -59,8 +59,8 @@ class TreeEnsemble(ImportedModel):
         """The leaf that each point reaches in each tree."""
         return _leaves(self.nodes, points)
 
-    def scores(self, points: Array) -> Array:
-        return _scores(self.nodes, self.values, self.tree_score, self.base, points)
+    def margins(self, points: Array) -> Array:
+        return _margins(self.nodes, self.values, self.tree_margin, self.base, points)
 
     def slack(self, sizes: Array) -> float:
         return self.rounding
@@ -79,15 +79,15 @@ class TreeEnsemble(ImportedModel):
         # Each addition errs by at most one rounding of the largest sum possible, in whatever order it is done.
         # The factor 2 covers our own sum, and the 8 more terms cover the products and the link.
         largest = np.maximum.reduceat(np.abs(self.values).max(axis=1), self.nodes.roots)
-        size = np.bincount(self.tree_score, largest).max() + np.abs(self.base).max() + 1
-        return float(2 * (np.bincount(self.tree_score).max() + 8) * self.unit * size)
+        size = np.bincount(self.tree_margin, largest).max() + np.abs(self.base).max() + 1
+        return float(2 * (np.bincount(self.tree_margin).max() + 8) * self.unit * size)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "cache": {}}
 
 
 def assemble(trees: Sequence[Tree], schema: Schema, band: Array | None = None) -> dict[str, Any]:
-    """The `nodes`, `values` and `tree_score` of an ensemble. Values in a band go where NaN goes."""
+    """The `nodes`, `values` and `tree_margin` of an ensemble. Values in a band go where NaN goes."""
     counts = np.array([len(tree.left) for tree in trees])
     if (leaves := (counts.sum() + len(trees)) // 2) > MAX_LEAVES:
         raise LimitError(f"The model has {leaves:,} leaves (limit: {MAX_LEAVES:,}). Use scope='sample'.")
@@ -112,7 +112,7 @@ def assemble(trees: Sequence[Tree], schema: Schema, band: Array | None = None) -
         np.full((len(schema), 2), np.nan) if band is None else band,
     )
     values = np.where(inner[:, None], 0.0, joined("values").astype(float).reshape(len(inner), -1))
-    return {"nodes": nodes, "values": values, "tree_score": np.array([tree.score for tree in trees], np.int64)}
+    return {"nodes": nodes, "values": values, "tree_margin": np.array([tree.margin for tree in trees], np.int64)}
 
 
 def membership(tests: dict[int, Array], n_nodes: int, schema: Schema) -> tuple[Array, Array, Array]:
@@ -149,7 +149,7 @@ def goes_left(nodes: Nodes, node: int | np.uint32, value: float) -> bool:
     return bool(value <= nodes.threshold[node])
 
 
-@kernel
+@compiled
 def directions(nodes: Nodes, which: Array, values: Array) -> Array:
     """Whether each of some nodes sends each of some values left."""
     left = np.empty((len(which), len(values)), np.bool_)
@@ -159,7 +159,7 @@ def directions(nodes: Nodes, which: Array, values: Array) -> Array:
     return left
 
 
-@kernel
+@compiled
 def _leaves(nodes: Nodes, points: Array) -> Array:
     leaves = np.empty((len(points), len(nodes.roots)), np.int64)
     for tree in range(len(nodes.roots)):
@@ -172,13 +172,13 @@ def _leaves(nodes: Nodes, points: Array) -> Array:
     return leaves
 
 
-@kernel
-def _scores(nodes: Nodes, values: Array, tree_score: Array, base: Array, points: Array) -> Array:
-    leaves, scores = _leaves(nodes, points), np.empty((len(points), len(base)))
+@compiled
+def _margins(nodes: Nodes, values: Array, tree_margin: Array, base: Array, points: Array) -> Array:
+    leaves, margins = _leaves(nodes, points), np.empty((len(points), len(base)))
     for row in range(len(points)):
-        for score in range(len(base)):
-            scores[row, score] = base[score]
-        for tree in range(len(tree_score)):
+        for margin in range(len(base)):
+            margins[row, margin] = base[margin]
+        for tree in range(len(tree_margin)):
             for column in range(values.shape[1]):
-                scores[row, tree_score[tree] + column] += values[leaves[row, tree], column]
-    return scores
+                margins[row, tree_margin[tree] + column] += values[leaves[row, tree], column]
+    return margins

@@ -10,7 +10,7 @@ import numpy as np
 from formalxai.core.errors import InputError
 from formalxai.core.schema import Array, Schema, show
 from formalxai.core.tables import read_table, read_vector
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 from formalxai.models.trees import Tree, TreeEnsemble, assemble
 
 
@@ -61,7 +61,7 @@ class TruthTable:
         return _decision_tree(self._predictions.reshape(self._shape), self._schema, BlackBox(self))
 
 
-def _decision_tree(grid: Array, schema: Schema, box: BlackBox) -> TreeEnsemble:
+def _decision_tree(grid: Array, schema: Schema, black_box: BlackBox) -> TreeEnsemble:
     """Halve the first feature that still has several values, until a block has one prediction."""
     blocks = [(0, 0, grid)]  # the feature, its first value in the block, and the block
     left, members = [], {}
@@ -87,7 +87,7 @@ def _decision_tree(grid: Array, schema: Schema, box: BlackBox) -> TreeEnsemble:
         members=members,
     )
     return TreeEnsemble(
-        box=box,
+        black_box=black_box,
         schema=schema,
         link="identity" if numeric else "vote",
         takes_missing=np.zeros(grid.ndim, bool),

@@ -5,12 +5,12 @@ from typing import Any
 from formalxai.core.domains import Domains
 from formalxai.core.errors import check_choice
 from formalxai.core.similarity import Similarity
-from formalxai.models.problem import Problem, Setting
 from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.linear import LinearOracle
 from formalxai.oracles.search import SearchOracle
 from formalxai.oracles.tree import TreeOracle
+from formalxai.problems.problem import Problem, Setting
 
 BACKENDS = ("auto", "search", "sat", "smt", "cvc5")
 

@@ -11,8 +11,8 @@ from formalxai.core.errors import InputError, UndecidedError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Feature, show
 from formalxai.core.similarity import Neighbourhood
-from formalxai.models.grid import Grid
-from formalxai.models.problem import Problem
+from formalxai.problems.grid import Grid
+from formalxai.problems.problem import Problem
 
 
 class Oracle(ABC):

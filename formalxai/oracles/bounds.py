@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import bit, inline, lean_kernel, trailing_zeros
+from formalxai.core.compiled import bit, compiled_lean, inline, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.leaf_masks import FROM, UP_TO, LeafMasks
 
@@ -49,7 +49,7 @@ def best_slot(masks: LeafMasks, tree: int, mask: Array) -> int:
     return 64 * int(word) + trailing_zeros(mask[word])
 
 
-@lean_kernel
+@compiled_lean
 def best_sum(masks: LeafMasks, gaps: Array, mask: Array) -> float:
     total, trees = 0.0, len(masks.first_word) - 1
     if trees == len(mask):
@@ -61,7 +61,7 @@ def best_sum(masks: LeafMasks, gaps: Array, mask: Array) -> float:
     return total
 
 
-@lean_kernel
+@compiled_lean
 def find_best(masks: LeafMasks, ledger: Ledger, mask: Array) -> tuple[float, int]:
     """Record each tree's best leaf. Return the plain bound, and the number of open trees."""
     total, count, gaps, trees = 0.0, 0, masks.gap[UPPER], len(ledger.best)
@@ -76,7 +76,7 @@ def find_best(masks: LeafMasks, ledger: Ledger, mask: Array) -> tuple[float, int
     return total, count
 
 
-@lean_kernel
+@compiled_lean
 def find_conflicts(masks: LeafMasks, ledger: Ledger, box: Array, n_open: int) -> None:
     """List the demands of the best leaves that clash on a feature whose cells are all ordered."""
     needs, needs_at, floor, ceiling = masks.needs, masks.needs_at, ledger.wanted[0], ledger.wanted[1]
@@ -109,7 +109,7 @@ def _insert(ledger: Ledger, which: int, feature: np.uint32, demand: np.int64) ->
     demands[position] = demand
 
 
-@lean_kernel
+@compiled_lean
 def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float:
     """Pair a feature's clashing demands, the most extreme first. Return what comes off the bound."""
     for which in range(2):
@@ -140,7 +140,7 @@ def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float
     return total
 
 
-@lean_kernel
+@compiled_lean
 def forced_edge(ledger: Ledger, feature: int, which: int, spare: float) -> int:
     """The first (or last) cell that a feature can take without losing more than `spare`, or -1 if there is no news."""
     lost = 0.0
@@ -152,7 +152,7 @@ def forced_edge(ledger: Ledger, feature: int, which: int, spare: float) -> int:
     return -1
 
 
-@lean_kernel
+@compiled_lean
 def best_cut(ledger: Ledger, feature: int) -> tuple[int, float, float]:
     """The cut whose two sides lose most, by their product: its last cell on the left, and both losses."""
     more, less = ledger.demands[0, feature], ledger.demands[1, feature]

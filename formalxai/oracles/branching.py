@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import bit, inline, kernel, lean_kernel, signed, trailing_zeros
+from formalxai.core.compiled import bit, compiled, compiled_lean, inline, signed, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.bounds import (
     KIND,
@@ -54,7 +54,7 @@ def new_stack(depth: int, words: int, features: int) -> Stack:
     )
 
 
-@kernel
+@compiled
 def roots(masks: LeafMasks, start: Array, allowed: Array) -> tuple[Array, Array]:
     """A query's `edges` and `reach`."""
     features, words = len(masks.special), masks.rows.shape[1]
@@ -69,7 +69,7 @@ def roots(masks: LeafMasks, start: Array, allowed: Array) -> tuple[Array, Array]
     return edges, reach
 
 
-@lean_kernel
+@compiled_lean
 def search(
     masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, order: Array, top: int, spurious: bool
 ) -> tuple[int, int]:
@@ -129,7 +129,7 @@ def search(
     return (PAUSED if top >= 0 else NONE), top
 
 
-@lean_kernel
+@compiled_lean
 def _narrow(masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, top: int, spare: float) -> int:
     """Drop the cells that lose too much. Return 1 if the box shrank, -1 if nothing is left of it, else 0."""
     box, changed = stack.boxes[top], 0
@@ -146,7 +146,7 @@ def _narrow(masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed:
     return changed
 
 
-@lean_kernel
+@compiled_lean
 def _choose(
     masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, top: int, bound: float
 ) -> tuple[int, int, int]:
@@ -175,7 +175,7 @@ def _choose(
     return feature, best, left_first
 
 
-@lean_kernel
+@compiled_lean
 def _agreed_cell(masks: LeafMasks, ledger: Ledger, allowed: Array, feature: int, low: int, high: int, home: int) -> int:
     """A cell that leads to every best leaf, as near the instance's as can be, or -1."""
     special = masks.special[feature]
@@ -193,7 +193,7 @@ def _agreed_cell(masks: LeafMasks, ledger: Ledger, allowed: Array, feature: int,
     return found
 
 
-@lean_kernel
+@compiled_lean
 def _other_kind(masks: LeafMasks, ledger: Ledger, stack: Stack, top: int, spare: float) -> tuple[int, int, int]:
     """After a spurious point, a cut between it and a leaf that is nearly as good but of another kind."""
     mask, box = stack.masks[top], stack.boxes[top]
@@ -219,7 +219,7 @@ def _other_kind(masks: LeafMasks, ledger: Ledger, stack: Stack, top: int, spare:
     return -1, 0, 0
 
 
-@lean_kernel
+@compiled_lean
 def _pull_home(masks: LeafMasks, query: Query, stack: Stack, order: Array) -> None:
     """Move the point's features back to the instance, in order, wherever it still meets the goal for certain."""
     chosen, later, done, trial = stack.chosen, stack.masks, stack.masks[0], stack.spare[1]
@@ -255,14 +255,14 @@ def _bound_within(masks: LeafMasks, stack: Stack, top: int, feature: int, low: i
     return best_sum(masks, masks.gap[UPPER], stack.spare[1])
 
 
-@lean_kernel
+@compiled_lean
 def _restrict(masks: LeafMasks, stack: Stack, level: int, feature: int, low: int, high: int, allowed: Array) -> None:
     low, high = _tighten(allowed, low, high)
     stack.boxes[level, 0, feature], stack.boxes[level, 1, feature] = low, high
     keep_range(masks, feature, low, high, allowed, stack.masks[level], stack.spare[0])
 
 
-@lean_kernel
+@compiled_lean
 def _tighten(allowed: Array, low: int, high: int) -> tuple[int, int]:
     """The range without the cells at its ends that are outside the domain."""
     while low <= high and not allowed[low]:

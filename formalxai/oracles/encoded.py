@@ -6,9 +6,9 @@ import numpy as np
 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.encodings.sums import WholeGoal, whole_goals
-from formalxai.models.problem import Problem
+from formalxai.formulas.integer_sums import WholeGoal, whole_goals
 from formalxai.oracles.base import GridOracle
+from formalxai.problems.problem import Problem
 
 
 class EncodedOracle(GridOracle):

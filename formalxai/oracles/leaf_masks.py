@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import ALL, ZERO, bit, inline, kernel, lean_kernel
+from formalxai.core.compiled import ALL, ZERO, bit, compiled, compiled_lean, inline
 from formalxai.core.schema import Array
-from formalxai.models.cells import cells_of
-from formalxai.models.goals import Gaps, Goal, leaf_gaps
-from formalxai.models.paths import Paths, is_barred, paths_of
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.cells import cells_of
+from formalxai.problems.leaf_gaps import Gaps, Goal, leaf_gaps
+from formalxai.problems.paths import Paths, is_barred, paths_of
 
 DENSE_BYTES = 64 << 20  # up to this size, every cell has masks of its own
 CACHE_BYTES = 512 << 20  # of tables kept with a model
@@ -88,7 +88,7 @@ def _build(model: TreeEnsemble, gaps: Gaps) -> LeafMasks:
     )
 
 
-@kernel
+@compiled
 def _special_rows(
     rows: Array, side: Array, paths: Paths, entries: Array, slot_of: Array, start: Array, special: Array
 ) -> None:
@@ -103,7 +103,7 @@ def _special_rows(
                 rows[side[UP_TO, cell, 0], slot_of[k] >> 6] &= ~bit(slot_of[k])
 
 
-@kernel
+@compiled
 def _ordered_rows(
     rows: Array,
     side: Array,
@@ -144,7 +144,7 @@ def keep_side(masks: LeafMasks, direction: int, cell: int, mask: Array) -> None:
         mask[masks.dropped[k] >> 6] &= ~bit(masks.dropped[k])
 
 
-@lean_kernel
+@compiled_lean
 def keep_range(masks: LeafMasks, feature: int, low: int, high: int, allowed: Array, mask: Array, spare: Array) -> None:
     """Keep in `mask` the leaves that the cells from `low` to `high` can reach. It is exact for one cell."""
     special = masks.special[feature]

@@ -9,8 +9,8 @@ from formalxai.core.errors import UndecidedError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.models.linear import LinearModel
-from formalxai.models.problem import Problem
 from formalxai.oracles.base import ModelOracle
+from formalxai.problems.problem import Problem
 
 _MOST_CLOSE_CALLS = 65_536
 

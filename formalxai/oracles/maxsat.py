@@ -9,7 +9,7 @@ from pysat.card import ITotalizer
 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.oracles.solving import new_solver, solve
+from formalxai.oracles.sat_solver import new_solver, solve
 
 _MOST_COUNTER_VARIABLES = 5_000  # beyond these, old counters slow a solver more than its learned clauses help it
 

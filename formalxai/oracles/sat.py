@@ -4,10 +4,10 @@ import numpy as np
 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.encodings.cnf import TreeCnf, require_trees
-from formalxai.models.problem import Problem
+from formalxai.formulas.cnf import TreeCnf, require_trees
 from formalxai.oracles.encoded import EncodedOracle
 from formalxai.oracles.maxsat import BudgetSolver
+from formalxai.problems.problem import Problem
 
 
 class SatOracle(EncodedOracle):

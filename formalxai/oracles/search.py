@@ -5,13 +5,13 @@ import numpy as np
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.models.base import FLOAT64_ROUNDING
-from formalxai.models.goals import Goal
-from formalxai.models.grid import Grid
-from formalxai.models.problem import Problem
 from formalxai.oracles.base import GridOracle
 from formalxai.oracles.bounds import KIND, new_ledger
 from formalxai.oracles.branching import CLOSE, FOUND, FULL, NONE, START, Query, new_stack, roots, search
 from formalxai.oracles.leaf_masks import masks_for
+from formalxai.problems.grid import Grid
+from formalxai.problems.leaf_gaps import Goal
+from formalxai.problems.problem import Problem
 
 _MOST_VERDICTS = 10_000
 

@@ -11,11 +11,11 @@ from pysmt.logics import QF_LIRA, QF_LRA
 from formalxai.core.errors import UndecidedError, require
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.encodings.smt import SmtFormula, float_above
-from formalxai.models.problem import Problem
+from formalxai.formulas.smt import SmtFormula, float_above
 from formalxai.oracles.base import ModelOracle
 from formalxai.oracles.encoded import EncodedOracle
 from formalxai.oracles.linear import LinearOracle
+from formalxai.problems.problem import Problem
 
 
 class TreeSmtOracle(EncodedOracle):

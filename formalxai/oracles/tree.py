@@ -5,9 +5,9 @@ import numpy as np
 from formalxai.core.bitsets import minimal
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.models.paths import leaf_of_entries, masses, paths_of
-from formalxai.models.problem import Problem
 from formalxai.oracles.base import GridOracle, ListingOracle
+from formalxai.problems.paths import leaf_of_entries, masses, paths_of
+from formalxai.problems.problem import Problem
 
 
 class TreeOracle(ListingOracle, GridOracle):

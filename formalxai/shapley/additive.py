@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import lean_kernel
+from formalxai.core.compiled import compiled_lean
 from formalxai.core.schema import Array
 from formalxai.models.base import ImportedModel
 from formalxai.models.linear import LinearModel
@@ -32,7 +32,7 @@ def score_of(model: ImportedModel, output: str, column: int) -> tuple[int, float
     """The score, and its factor, that make up a column of an additive output."""
     factor = model.additive_factor(output)
     assert factor is not None
-    if model.link == "margin" and model.n_scores == 1:
+    if model.link == "margin" and model.n_margins == 1:
         return 0, factor if column else -factor
     return column, factor
 
@@ -41,10 +41,10 @@ def pairwise_scores(model: ImportedModel, score: int, rows: Array, references: A
     """For each pair, the Shapley values of one of the model's scores, and that score at the reference."""
     if isinstance(model, LinearModel):
         terms = [model.terms_of(j, rows[:, j]) - model.terms_of(j, references[:, j]) for j in range(rows.shape[1])]
-        return np.array(terms)[:, :, score].T, model.scores(references)[:, score]
+        return np.array(terms)[:, :, score].T, model.margins(references)[:, score]
     assert isinstance(model, TreeEnsemble)
     voting = model.values.shape[1] > 1
-    roots = model.nodes.roots if voting else model.nodes.roots[model.tree_score == score]
+    roots = model.nodes.roots if voting else model.nodes.roots[model.tree_margin == score]
     found = _walk(model, score if voting else 0, roots, rows, references)
     return found.scores, found.base + model.base[score]
 
@@ -64,7 +64,7 @@ def _walk(model: TreeEnsemble, column: int, roots: Array, rows: Array, reference
     return found
 
 
-@lean_kernel
+@compiled_lean
 def _descend(
     nodes: Nodes,
     plain: bool,

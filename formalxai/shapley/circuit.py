@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import GOLDEN, ONE, ZERO, bit, inline, lean_kernel, mix, popcount, trailing_zeros
+from formalxai.core.compiled import GOLDEN, ONE, ZERO, bit, compiled_lean, inline, mix, popcount, trailing_zeros
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 
@@ -105,7 +105,7 @@ def _newton_cotes(players: int) -> tuple[Array, Array]:
     return np.array(points), np.array(weights)
 
 
-@lean_kernel
+@compiled_lean
 def _add_gradient(nodes: Array, order: Array, chance: float, weight: float, scratch: Array, scores: Array) -> None:
     value, slope = scratch[0], scratch[1]
     value[_TRUE], value[_FALSE], slope[_TRUE], slope[_FALSE] = 1, 0, 0, 0
@@ -124,7 +124,7 @@ def _add_gradient(nodes: Array, order: Array, chance: float, weight: float, scra
             scores[nodes[node, _FEATURE]] += slope[node] * (value[first] - value[second])
 
 
-@lean_kernel
+@compiled_lean
 def _expand(arena: _Arena, work: int) -> int:
     """Give waiting nodes their parts. Return the work spent, or -1 if the arena is full."""
     sets, nodes, counters, spent = arena.sets, arena.nodes, arena.counters, 0
@@ -157,7 +157,7 @@ def _meets(sets: Array, row: int, part: Array) -> bool:
     return bool(common)
 
 
-@lean_kernel
+@compiled_lean
 def _find_component(sets: Array, start: int, stop: int, part: Array) -> int:
     """Put in `part` the features that are connected to the first set. Return how many sets they cover."""
     for word in range(len(part)):
@@ -173,7 +173,7 @@ def _find_component(sets: Array, start: int, stop: int, part: Array) -> int:
     return count
 
 
-@lean_kernel
+@compiled_lean
 def _commonest(sets: Array, start: int, stop: int, tally: Array) -> int:
     for feature in range(len(tally)):
         tally[feature] = 0
@@ -190,7 +190,7 @@ def _commonest(sets: Array, start: int, stop: int, tally: Array) -> int:
     return best
 
 
-@lean_kernel
+@compiled_lean
 def _select(arena: _Arena, start: int, stop: int, meeting: bool) -> int:
     """Append the sets that meet `part`, or those that do not. Return where they end."""
     end = arena.counters[_SETS]
@@ -202,7 +202,7 @@ def _select(arena: _Arena, start: int, stop: int, meeting: bool) -> int:
     return int(end)
 
 
-@lean_kernel
+@compiled_lean
 def _without(arena: _Arena, start: int, stop: int, feature: int) -> tuple[int, int]:
     """Append the family with a feature struck out, kept minimal. Return where it ends, and the tests made."""
     sets, first, tests = arena.sets, arena.counters[_SETS], 0
@@ -224,7 +224,7 @@ def _without(arena: _Arena, start: int, stop: int, feature: int) -> tuple[int, i
     return end, tests
 
 
-@lean_kernel
+@compiled_lean
 def _intern(arena: _Arena, end: int) -> int:
     """The node of the family that has just been appended, which is a new one unless it has been seen before."""
     start, size, low, high = arena.counters[_SETS], 0, ZERO, ZERO

@@ -16,7 +16,7 @@ from formalxai.games.base import Game
 from formalxai.games.sufficiency import SufficiencyGame
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.guarantee import MAX_PERMUTATIONS, Scores, castro_permutations, exact_scores
-from formalxai.shapley.kernel import kernel_design, least_budget
+from formalxai.shapley.kernel_shap import kernel_design, least_budget
 
 ValueFunction: TypeAlias = Callable[[Array], Array]  # from coalitions to a column of values for each of some games
 

@@ -6,8 +6,8 @@ from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.errors import check_choice
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
+from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations
-from formalxai.explanations.knowledge import Knowledge
 from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
 from formalxai.shapley.guarantee import exact_scores
 from formalxai.shapley.nushap import attribution, constant_game, every_cxp, exact_circuit
@@ -24,17 +24,17 @@ def power_index(oracle: Oracle, index: str, *, time_limit: float | None = 60) ->
     """
     check_oracle(oracle)
     check_choice("index", index, INDICES)
-    knowledge = Knowledge(oracle, Deadline(time_limit))
-    knowledge.require_waxp()
-    if knowledge.ask(np.zeros(oracle.n_features, bool)) is None:
+    cache = CachedOracle(oracle, Deadline(time_limit))
+    cache.require_waxp()
+    if cache.ask(np.zeros(oracle.n_features, bool)) is None:
         return warn_of_notes(attribution(oracle, constant_game(oracle), index))
     if index == "banzhaf":
-        sets = oracle.sets if isinstance(oracle, ListingOracle) else every_cxp(knowledge)
-        circuit = exact_circuit(sets, oracle.n_features, knowledge.deadline)
-        return attribution(oracle, exact_scores(circuit.banzhaf(knowledge.deadline), "exact", len(circuit)), index)
+        sets = oracle.sets if isinstance(oracle, ListingOracle) else every_cxp(cache)
+        circuit = exact_circuit(sets, oracle.n_features, cache.deadline)
+        return attribution(oracle, exact_scores(circuit.banzhaf(cache.deadline), "exact", len(circuit)), index)
     total: Array = np.zeros(oracle.n_features)
     count = 0
-    for is_axp, members in explanations(knowledge, minimal_cxps=False):
+    for is_axp, members in explanations(cache, minimal_cxps=False):
         if is_axp:
             total, count = total + members / (members.sum() if index == "deegan-packel" else 1), count + 1
     return attribution(

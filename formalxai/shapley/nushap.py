@@ -12,14 +12,14 @@ from formalxai.core.bitsets import minimal, pack, sizes, union
 from formalxai.core.errors import InputError, LimitError, TimeLimitError, check_choice
 from formalxai.core.runtime import NEVER, Deadline, RandomState, to_seed
 from formalxai.core.schema import Array
+from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
 from formalxai.explanations.duality import explanations
-from formalxai.explanations.knowledge import MAX_KNOWN_SETS, Knowledge, no_explanation
 from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
 from formalxai.oracles.linear import LinearOracle
 from formalxai.shapley.circuit import MAX_NODES, Circuit, compile_game
 from formalxai.shapley.guarantee import Accuracy, Scores, cut_short, estimate, exact_scores
-from formalxai.shapley.hitting import HittingSampler
-from formalxai.shapley.learning import LearningSampler, VotingSampler
+from formalxai.shapley.pivots_of_oracle import LearningSampler, VotingSampler
+from formalxai.shapley.pivots_of_sets import HittingSampler
 
 METHODS = ("auto", "exact", "sampling", "cgt")
 _FEW_PLAYERS = 16  # up to here, a game is small whatever its sets are
@@ -83,17 +83,17 @@ def attribution(
     )
 
 
-def all_cxps(knowledge: Knowledge, most: int) -> Array | None:
+def all_cxps(cache: CachedOracle, most: int) -> Array | None:
     """Sets that include every CXp, or None if that takes more than `most` answers."""
-    stream = explanations(knowledge, minimal_cxps=False)
+    stream = explanations(cache, minimal_cxps=False)
     found = [members for is_axp, members in islice(stream, most) if not is_axp]
     if next(stream, None) is not None:
         return None
-    return pack(np.array(found, bool).reshape(len(found), knowledge.oracle.n_features))
+    return pack(np.array(found, bool).reshape(len(found), cache.oracle.n_features))
 
 
-def every_cxp(knowledge: Knowledge) -> Array:
-    if (sets := all_cxps(knowledge, 16 * MAX_KNOWN_SETS)) is None:
+def every_cxp(cache: CachedOracle) -> Array:
+    if (sets := all_cxps(cache, 16 * MAX_KNOWN_SETS)) is None:
         raise LimitError(
             f"There are too many explanations (limit: {16 * MAX_KNOWN_SETS:,}). Use nuSHAP with method='auto'."
         )
@@ -152,33 +152,33 @@ def _looks_real(oracle: Oracle) -> bool:
 
 
 def _from_queries(oracle: Oracle, request: Request, seed: int, deadline: Deadline) -> Scores:
-    knowledge = Knowledge(oracle, deadline)
-    sampler = (VotingSampler if isinstance(oracle, LinearOracle) else LearningSampler)(knowledge, seed)
+    cache = CachedOracle(oracle, deadline)
+    sampler = (VotingSampler if isinstance(oracle, LinearOracle) else LearningSampler)(cache, seed)
     try:
-        knowledge.require_waxp()
-        if knowledge.ask(np.zeros(oracle.n_features, bool)) is None:
+        cache.require_waxp()
+        if cache.ask(np.zeros(oracle.n_features, bool)) is None:
             return constant_game(oracle, Fraction(0) if request.fractions else 0.0)
     except TimeLimitError:
         if request.method == "exact":
             raise
         return cut_short(sampler, request.accuracy.alpha)
-    if (sets := _try_enumeration(knowledge, request)) is not None:
+    if (sets := _try_enumeration(cache, request)) is not None:
         return _from_sets(oracle, sets[minimal(sets)], request, seed, deadline, _WORK_AFTER_ENUMERATION)
     return estimate(sampler, request.accuracy, "cgt" if request.method == "cgt" else "sampling")
 
 
-def _try_enumeration(knowledge: Knowledge, request: Request) -> Array | None:
+def _try_enumeration(cache: CachedOracle, request: Request) -> Array | None:
     """All CXps, if that is asked for or cheap. What a failed attempt has learned serves the sampler."""
     if request.method == "exact":
-        return every_cxp(knowledge)
+        return every_cxp(cache)
     if request.method != "auto":
         return None
-    few, deadline = knowledge.candidates.sum() <= _FEW_PLAYERS, knowledge.deadline
+    few, deadline = cache.candidates.sum() <= _FEW_PLAYERS, cache.deadline
     most = MAX_KNOWN_SETS if few else int(np.clip(0.002 / request.accuracy.epsilon**2, 100, 5_000))
-    knowledge.deadline = Deadline(max(deadline.remaining / 2, 1e-9))
+    cache.deadline = Deadline(max(deadline.remaining / 2, 1e-9))
     try:
-        return all_cxps(knowledge, most)
+        return all_cxps(cache, most)
     except TimeLimitError:
         return None
     finally:
-        knowledge.deadline = deadline
+        cache.deadline = deadline

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.attribution import Attribution
-from formalxai.core.compiled import kernel
+from formalxai.core.compiled import compiled
 from formalxai.core.domains import LARGEST, Domains, Space
 from formalxai.core.errors import InputError, LimitError
 from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Similarity
 from formalxai.core.tables import only_row
 from formalxai.games.expectation import ExpectationGame
+from formalxai.importers.importing import Model, as_black_box, imported_if_possible
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import BlackBox
-from formalxai.models.cells import cells_of
-from formalxai.models.importing import Model, black_box, imported_if_possible
+from formalxai.models.black_box import BlackBox
 from formalxai.models.linear import LinearModel
-from formalxai.models.paths import masses, paths_of
-from formalxai.models.problem import Setting
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.cells import cells_of
+from formalxai.problems.paths import masses, paths_of
+from formalxai.problems.problem import Setting
 from formalxai.shapley.additive import score_of
 from formalxai.shapley.circuit import gauss_legendre
 from formalxai.shapley.generic import as_fractions, enumerated, only_game
@@ -47,16 +47,16 @@ def theoretical_shap(
     `fractions`, enumerates the feature space, which must then be finite.
     """
     model = imported_if_possible(model)
-    box, (point, schema, space) = black_box(model), _read(model, instance, data, domains)
-    output = box.resolve(output)
-    (column,), (label,) = box.targets(target, point[None], schema, output)
+    black_box, (point, schema, space) = as_black_box(model), _read(model, instance, data, domains)
+    output = black_box.resolve(output)
+    (column,), (label,) = black_box.targets(target, point[None], schema, output)
     leaves = None if fractions or not isinstance(model, TreeEnsemble) else _leaf_values(model, output, column)
     if isinstance(model, TreeEnsemble) and leaves is not None:
         scores = _of_trees(model, *leaves, point, space, schema)
     elif isinstance(model, LinearModel) and model.additive_factor(output) and not fractions:
         scores = _of_terms(model, *score_of(model, output, column), point, space, schema)
     else:
-        scores = _of_grid(box, output, column, point, space, schema, fractions)
+        scores = _of_grid(black_box, output, column, point, space, schema, fractions)
     return Attribution(
         **scores._asdict(),
         data=schema.values(point),
@@ -97,7 +97,7 @@ def _leaf_values(model: TreeEnsemble, output: str, column: int) -> tuple[Array, 
     own = (
         model.values[:, score]
         if model.values.shape[1] > 1
-        else model.values[:, 0] * (model.tree_score == score)[model.tree_of]
+        else model.values[:, 0] * (model.tree_margin == score)[model.tree_of]
     )
     return factor * own, factor * model.base[score]
 
@@ -145,7 +145,7 @@ def _of_trees(
     return exact_scores(scores, "tree", len(leaves), constant + mean)
 
 
-@kernel
+@compiled
 def _integrate(
     leaves: Array,
     values: Array,
@@ -192,7 +192,7 @@ def _of_terms(model: LinearModel, score: int, factor: float, point: Array, space
 
 
 def _of_grid(
-    box: BlackBox, output: str, column: int, point: Array, space: Space, schema: Schema, fractions: bool
+    black_box: BlackBox, output: str, column: int, point: Array, space: Space, schema: Schema, fractions: bool
 ) -> Scores:
     axes = [
         np.append(space.values(j, name, f"Theoretical SHAP of this model's {output}"), [np.nan] * int(space.missing[j]))
@@ -209,10 +209,10 @@ def _of_grid(
             [axes[j][at] for j, at in zip(players, np.unravel_index(numbered, shape), strict=True)]
         )
         if fractions and output == "prediction":
-            answers = box.predict(points, schema)
+            answers = black_box.predict(points, schema)
             if all(isinstance(answer, numbers.Real) for answer in answers):  # they may be fractions themselves
                 return answers
-        return box.outputs(points, schema, output)[:, column]
+        return black_box.outputs(points, schema, output)[:, column]
 
     grid = np.concatenate([predicted(part) for part in np.array_split(np.arange(count), 1 + count // 65_536)]).reshape(
         shape

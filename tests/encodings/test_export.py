@@ -13,7 +13,7 @@ from pysat.solvers import Solver
 from sklearn.tree import DecisionTreeClassifier
 
 import formalxai as fx
-from formalxai.encodings.clauses import Clauses
+from formalxai.formulas.clauses import Clauses
 from paper_examples import export
 from tests import brute, zoo
 

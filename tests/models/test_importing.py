@@ -20,7 +20,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import formalxai as fx
-from formalxai.models import from_sklearn, trees
+from formalxai.importers import from_sklearn
+from formalxai.models import trees
 from tests import brute, zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")

@@ -10,7 +10,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 import formalxai as fx
-from formalxai.explanations import knowledge
+from formalxai.explanations import cached_oracle
 from tests import zoo
 
 
@@ -66,9 +66,9 @@ def test_unknown_raises(monkeypatch, cancer):
 def test_the_store_of_learned_sets_is_bounded_and_changes_no_score(monkeypatch, cancer):
     oracle = fx.model_oracle(cancer[0], cancer[1][:1])
     expected = fx.nushap(oracle, method="sampling", epsilon=0.02).values
-    monkeypatch.setattr(knowledge, "MAX_KNOWN_SETS", 64)
+    monkeypatch.setattr(cached_oracle, "MAX_KNOWN_SETS", 64)
     assert np.array_equal(fx.nushap(oracle, method="sampling", epsilon=0.02).values, expected)
-    store = knowledge.SetStore(5)
+    store = cached_oracle.SetStore(5)
     for _ in range(200):
         store.add(np.ones(5, bool))
     assert store.lacking.shape == (6, 1)

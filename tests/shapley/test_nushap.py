@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
 from formalxai.core.runtime import NEVER
-from formalxai.explanations.knowledge import Knowledge
-from formalxai.shapley.learning import LearningSampler, VotingSampler, shuffle
+from formalxai.explanations.cached_oracle import CachedOracle
+from formalxai.shapley.pivots_of_oracle import LearningSampler, VotingSampler, shuffle
 from tests import brute, zoo
 
 
@@ -91,7 +91,7 @@ def test_learning_finds_the_pivot_that_plain_queries_find(cancer, sampler_type, 
         data, classes = load_wine(return_X_y=True)
         model = LogisticRegression().fit(data := data / data.std(axis=0), classes)
     oracle = fx.model_oracle(model, data[seed : seed + 1], data=data)
-    sampler, expected = sampler_type(Knowledge(oracle, NEVER), seed), np.zeros(oracle.n_features, int)
+    sampler, expected = sampler_type(CachedOracle(oracle, NEVER), seed), np.zeros(oracle.n_features, int)
     sampler.draw(300)
     players = np.flatnonzero(sampler.players)
     for draw in range(300):

@@ -10,7 +10,7 @@ from formalxai.core.errors import InputError, UnsupportedModelError
 from formalxai.core.schema import Array, Column, Schema, schema_of
 from formalxai.core.tables import read_table
 from formalxai.models.base import ImportedModel, with_unknown
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 
@@ -54,10 +54,10 @@ def encoded_column(column: Column, categories: Array) -> Column:
     return replace(column, dtype=dtype).coded(categories[~pd.isna(categories)])[0]
 
 
-def read_front(box: BlackBox, inner: ImportedModel) -> Front:
-    steps = [step for step in flatten(box.source)[:-1] if step not in (None, "passthrough")]
+def read_front(black_box: BlackBox, inner: ImportedModel) -> Front:
+    steps = [step for step in flatten(black_box.source)[:-1] if step not in (None, "passthrough")]
     width = steps[0].n_features_in_ if steps else len(inner.schema)
-    schema = schema_of(width, box.labels if steps else inner.box.labels)
+    schema = schema_of(width, black_box.labels if steps else inner.black_box.labels)
     columns, traces = list(schema.columns), [_Trace(j) for j in range(width)]
     read: set[int] = set()
     for step in steps:
@@ -83,17 +83,17 @@ def read_front(box: BlackBox, inner: ImportedModel) -> Front:
     schema = replace(schema, columns=tuple(columns))
     wider = replace(schema, columns=tuple(c if c.categories is None else with_unknown(c) for c in columns))
     unknown = {j: len(wider.columns[j].categories or ()) - 1 for j in schema.categorical if columns[j].dtype != bool}
-    open_ended = accepted(box, wider, unknown)
+    open_ended = accepted(black_box, wider, unknown)
     schema = replace(schema, columns=tuple(wider.columns[j] if j in open_ended else c for j, c in enumerate(columns)))
     return Front(
         schema=schema,
         sources=np.array([trace.source for trace in traces]),
-        takes_missing=np.isin(np.arange(width), list(accepted(box, schema, dict.fromkeys(range(width), np.nan)))),
+        takes_missing=np.isin(np.arange(width), list(accepted(black_box, schema, dict.fromkeys(range(width), np.nan)))),
         open_ended=open_ended,
         whole_codes=frozenset(whole_codes),
         transform=lambda points: read_table(apply(points, schema), "The pipeline's output", like=inner.schema).points(),
         sparse=hasattr(apply(np.zeros((1, width)), schema), "nnz"),
-        clips=any(name.endswith("clip") and value is True for name, value in box.source.get_params().items()),
+        clips=any(name.endswith("clip") and value is True for name, value in black_box.source.get_params().items()),
     )
 
 
@@ -114,14 +114,14 @@ def learned_categories(model: Any) -> Iterator[Any]:
         yield from learned_categories(model.best_estimator_)
 
 
-def accepted(box: BlackBox, schema: Schema, values: dict[int, Any]) -> frozenset[int]:
+def accepted(black_box: BlackBox, schema: Schema, values: dict[int, Any]) -> frozenset[int]:
     """The features for which the model predicts at all when given this value."""
 
     def accepts(features: list[int]) -> bool:
         point = np.zeros((1, len(schema)))
         point[0, features] = [values[j] for j in features]
         try:
-            box.predict(point, schema)
+            black_box.predict(point, schema)
         except InputError:
             return False
         return True

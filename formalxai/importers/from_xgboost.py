@@ -10,7 +10,7 @@ import numpy as np
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.models.base import FLOAT32_ROUNDING, with_unknown
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
 from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble
 
@@ -23,9 +23,9 @@ _LINKS = (
 )
 
 
-def convert(box: BlackBox) -> TreeEnsemble:
-    bare = isinstance(box.source, Booster)
-    booster = box.source.booster if bare else box.source.get_booster()
+def convert(black_box: BlackBox) -> TreeEnsemble:
+    bare = isinstance(black_box.source, Booster)
+    booster = black_box.source.booster if bare else black_box.source.get_booster()
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective, settings, forest = (
         learner["objective"]["name"],
@@ -45,9 +45,9 @@ def convert(box: BlackBox) -> TreeEnsemble:
     best = None if bare else learner["attributes"].get("best_iteration")
     used = model["trees"][: None if best is None else model["iteration_indptr"][int(best) + 1]]
 
-    schema, codes = _schema(schema_of(int(settings["num_feature"]), box.labels), learner, model)
+    schema, codes = _schema(schema_of(int(settings["num_feature"]), black_box.labels), learner, model)
     trees = [_tree(*parts, codes) for parts in zip(used, weights, model["tree_info"], strict=False)]
-    marker = np.float32(np.nan if bare or box.source.missing is None else box.source.missing)
+    marker = np.float32(np.nan if bare or black_box.source.missing is None else black_box.source.missing)
     band = np.full((len(schema), 2), np.nan)
     if not np.isnan(marker):
         if codes:
@@ -58,9 +58,9 @@ def convert(box: BlackBox) -> TreeEnsemble:
         )
     numbered = frozenset(j for j in codes if isinstance(schema.columns[j].dtype, np.dtype))
     return TreeEnsemble(
-        box=box,
+        black_box=black_box,
         schema=schema,
-        link=_LINKS[objective] if box.classes is None else "margin",
+        link=_LINKS[objective] if black_box.classes is None else "margin",
         unit=FLOAT32_ROUNDING * (1 if set(weights) == {1} else 3),  # dart rounds three times for each tree
         open_ended=numbered,
         whole_codes=numbered,
@@ -72,10 +72,12 @@ def convert(box: BlackBox) -> TreeEnsemble:
 
 def _base_margin(settings: dict[str, str], link: str) -> Array:
     """The learned intercept, which is stored as a prediction and so passes back through the link."""
-    score = np.broadcast_to(
+    margin = np.broadcast_to(
         np.array(json.loads(settings["base_score"]), np.float32), max(1, int(settings["num_class"]))
     )
-    return np.array(-np.log(1 / score - 1) if link == "logistic" else np.log(score) if link == "exp" else score, float)
+    return np.array(
+        -np.log(1 / margin - 1) if link == "logistic" else np.log(margin) if link == "exp" else margin, float
+    )
 
 
 def _schema(schema: Schema, learner: dict[str, Any], model: dict[str, Any]) -> tuple[Schema, dict[int, Array]]:
@@ -121,7 +123,7 @@ def _sets(tree: dict[str, Any]) -> dict[int, list[int]]:
     return {node: tree["categories"][start : start + size] for node, start, size in places}
 
 
-def _tree(tree: dict[str, Any], weight: float, score: int, codes: dict[int, Array]) -> Tree:
+def _tree(tree: dict[str, Any], weight: float, margin: int, codes: dict[int, Array]) -> Tree:
     numbers = np.array(tree["split_conditions"], np.float32)  # a threshold, or a leaf's value
     feature, left = np.array(tree["split_indices"]), np.array(tree["left_children"])
     members = {node: ~np.isin(codes[feature[node]], right) for node, right in _sets(tree).items()}
@@ -135,5 +137,5 @@ def _tree(tree: dict[str, Any], weight: float, score: int, codes: dict[int, Arra
         nan_left=np.array(tree["default_left"]),
         values=numbers.astype(float) * float(np.float32(weight)),
         members=members,
-        score=score,
+        margin=margin,
     )

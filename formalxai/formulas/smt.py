@@ -13,11 +13,11 @@ from pysmt.environment import Environment
 from pysmt.typing import BOOL, INT, REAL
 
 from formalxai.core.domains import LARGEST, Space
-from formalxai.encodings.sums import WholeGoal
-from formalxai.models.goals import Goal
+from formalxai.formulas.integer_sums import WholeGoal
 from formalxai.models.linear import LinearModel
-from formalxai.models.problem import Problem
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.leaf_gaps import Goal
+from formalxai.problems.problem import Problem
 
 
 class SmtFormula:

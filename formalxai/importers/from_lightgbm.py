@@ -9,7 +9,7 @@ import numpy as np
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.models.base import with_unknown
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster, lightgbm_fields
 from formalxai.models.trees import Tree, TreeEnsemble, assemble
 
@@ -24,8 +24,8 @@ _LINKS = (
 )
 
 
-def convert(box: BlackBox) -> TreeEnsemble:
-    booster = box.source.booster if isinstance(box.source, Booster) else box.source.booster_
+def convert(black_box: BlackBox) -> TreeEnsemble:
+    booster = black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source.booster_
     text, _, settings = booster.model_to_string().partition("\nend of trees")  # as in predict, the best rounds alone
     header, *blocks = map(lightgbm_fields, text.split("\nTree="))
     objective, *options = header.get("objective", "custom").split()
@@ -33,10 +33,12 @@ def convert(box: BlackBox) -> TreeEnsemble:
         raise UnsupportedModelError(f"LightGBM's objective {header.get('objective', 'custom')!r} cannot be imported.")
     if any(block.get("is_linear") == "1" for block in blocks):
         raise UnsupportedModelError("LightGBM's linear trees (linear_tree=True) cannot be imported.")
-    if getattr(box.source, "pred_early_stop", False):
+    if getattr(black_box.source, "pred_early_stop", False):
         raise UnsupportedModelError("LightGBM's pred_early_stop cannot be imported.")
 
-    schema, codes = _schema(schema_of(booster.num_feature(), box.labels), blocks, settings, booster.pandas_categorical)
+    schema, codes = _schema(
+        schema_of(booster.num_feature(), black_box.labels), blocks, settings, booster.pandas_categorical
+    )
     band, width = np.full((len(schema), 2), np.nan), int(header["num_tree_per_iteration"])
     for block in blocks:
         kind = _numbers(block, "decision_type")
@@ -45,7 +47,7 @@ def convert(box: BlackBox) -> TreeEnsemble:
             _ZERO,
         )
     return TreeEnsemble(
-        box=box,
+        black_box=black_box,
         schema=schema,
         link=_LINKS[objective],
         scale=width / len(blocks) if "average_output" in header else 1.0,
@@ -99,7 +101,7 @@ def _schema(
     return replace(schema, columns=tuple(columns), container="pandas" if pandas_categories else schema.container), codes
 
 
-def _tree(block: dict[str, str], score: int, codes: dict[int, Array]) -> Tree:
+def _tree(block: dict[str, str], margin: int, codes: dict[int, Array]) -> Tree:
     kind, feature = _numbers(block, "decision_type"), _numbers(block, "split_feature")
     threshold, leaves = _numbers(block, "threshold", float), _numbers(block, "leaf_value", float)
     nan_left = np.where(kind >> 2 == _NOTHING_MISSING, threshold >= 0, kind & _DEFAULT_LEFT != 0)
@@ -120,5 +122,5 @@ def _tree(block: dict[str, str], score: int, codes: dict[int, Array]) -> Tree:
         nan_left=padded(nan_left & (kind & _CATEGORICAL == 0)),
         values=np.append(np.zeros(len(kind)), leaves),
         members={node: np.isin(codes[feature[node]], left) for node, left in _sets(block).items()},
-        score=score,
+        margin=margin,
     )

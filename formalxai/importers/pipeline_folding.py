@@ -7,18 +7,18 @@ import numpy as np
 from formalxai.core.domains import LARGEST
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array
+from formalxai.importers.pipeline_steps import Front, read_front
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import BlackBox
-from formalxai.models.cells import tests_by_feature
+from formalxai.models.black_box import BlackBox
 from formalxai.models.linear import LinearModel
-from formalxai.models.pipelines import Front, read_front
 from formalxai.models.trees import Nodes, TreeEnsemble, directions, membership
+from formalxai.problems.cells import tests_by_feature
 
 _FAR = 2.0**80  # far enough from 0 that a scaler's shift is lost in rounding, which leaves its slope
 
 
-def pull_back(box: BlackBox, inner: ImportedModel) -> ImportedModel:
-    front = read_front(box, inner)
+def fold_pipeline(black_box: BlackBox, inner: ImportedModel) -> ImportedModel:
+    front = read_front(black_box, inner)
     if isinstance(inner, TreeEnsemble):
         model: ImportedModel = replace(inner, nodes=_nodes(inner, front))
     else:
@@ -26,7 +26,7 @@ def pull_back(box: BlackBox, inner: ImportedModel) -> ImportedModel:
         model = _linear(inner, front)
     return replace(
         model,
-        box=box,
+        black_box=black_box,
         schema=front.schema,
         takes_missing=front.takes_missing,
         open_ended=front.open_ended,

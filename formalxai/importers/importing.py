@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from formalxai.core.errors import LimitError, UnsupportedModelError
+from formalxai.importers.loading import load_model
+from formalxai.importers.pipeline_folding import fold_pipeline
+from formalxai.importers.pipeline_steps import accepted, flatten
+from formalxai.importers.selfcheck import check_import
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
-from formalxai.models.loading import load_model
-from formalxai.models.pipelines import accepted, flatten
-from formalxai.models.pullback import pull_back
-from formalxai.models.selfcheck import check_import
 from formalxai.models.truth_table import TruthTable
 
 Model: TypeAlias = ImportedModel | BlackBox
@@ -32,23 +32,23 @@ def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
         return model
     if isinstance(model, TruthTable):
         return model._as_tree
-    box = black_box(model)
+    black_box = as_black_box(model)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the libraries remark on our probes, which are odd on purpose
-            imported = _convert(box)
+            imported = _convert(black_box)
             check_import(imported)
     except UnsupportedModelError as error:
         raise UnsupportedModelError(f"{error} To treat it as a black box, use scope='sample'.") from error
     return imported
 
 
-def black_box(model: Any) -> BlackBox:
+def as_black_box(model: Any) -> BlackBox:
     """The model as something to ask."""
     if isinstance(model, str | os.PathLike):
         model = load_model(model)
     if isinstance(model, ImportedModel):
-        return model.box
+        return model.black_box
     if _library(model) in ("xgboost", "lightgbm") and type(model).__name__ == "Booster":
         model = Booster(model)
     return model if isinstance(model, BlackBox) else BlackBox(model)
@@ -56,32 +56,32 @@ def black_box(model: Any) -> BlackBox:
 
 def as_given(model: Any) -> Model:
     """An import that the user has made, or else a black box."""
-    return model if isinstance(model, ImportedModel) else black_box(model)
+    return model if isinstance(model, ImportedModel) else as_black_box(model)
 
 
 def imported_if_possible(model: Any) -> Model:
     try:
         return import_model(model)
     except (UnsupportedModelError, LimitError):
-        return black_box(model)
+        return as_black_box(model)
 
 
 def _library(model: Any) -> str:
     return model.library if isinstance(model, Booster) else type(model).__module__.partition(".")[0]
 
 
-def _convert(box: BlackBox) -> ImportedModel:
-    from formalxai.models import from_lightgbm, from_sklearn, from_xgboost
+def _convert(black_box: BlackBox) -> ImportedModel:
+    from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
 
-    source = box.source
+    source = black_box.source
     if _library(source) == "sklearn" and hasattr(source, "best_estimator_"):
         return _convert(BlackBox(source.best_estimator_))
     if (last := flatten(source)[-1]) is not source:
-        return pull_back(box, _convert(BlackBox(last)))
+        return fold_pipeline(black_box, _convert(BlackBox(last)))
     importers = {"sklearn": from_sklearn, "xgboost": from_xgboost, "lightgbm": from_lightgbm}
-    if not box.is_estimator or _library(source) not in importers:
-        kind = type(source).__name__ if box.is_estimator else "A function"
+    if not black_box.is_estimator or _library(source) not in importers:
+        kind = type(source).__name__ if black_box.is_estimator else "A function"
         raise UnsupportedModelError(f"{kind} is not a model family that can be imported.")
-    model: ImportedModel = importers[_library(source)].convert(box)
-    takes_missing = bool(accepted(box, model.schema, {0: np.nan}))
+    model: ImportedModel = importers[_library(source)].convert(black_box)
+    takes_missing = bool(accepted(black_box, model.schema, {0: np.nan}))
     return replace(model, takes_missing=np.full(len(model.schema), takes_missing))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formalxai.core.compiled import kernel
+from formalxai.core.compiled import compiled
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.schema import Array
 from formalxai.models.trees import TreeEnsemble
@@ -82,7 +82,7 @@ def _partition(model: TreeEnsemble) -> Cells:
     return Cells(np.array(start), np.array(special), owner, np.concatenate(lows), np.concatenate(highs), cut)
 
 
-@kernel
+@compiled
 def _locate(start: Array, special: Array, low: Array, high: Array, features: Array, values: Array) -> Array:
     cells = np.empty(len(values), np.int32)
     for k in range(len(values)):

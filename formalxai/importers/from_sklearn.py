@@ -9,23 +9,23 @@ from scipy.sparse import issparse
 
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
+from formalxai.importers.pipeline_steps import encoded_column
 from formalxai.models.base import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ImportedModel, with_unknown
-from formalxai.models.blackbox import BlackBox
+from formalxai.models.black_box import BlackBox
 from formalxai.models.linear import LinearModel
-from formalxai.models.pipelines import encoded_column
 from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble
 
 
-def convert(box: BlackBox) -> ImportedModel:
-    model, name = box.source, type(box.source).__name__
+def convert(black_box: BlackBox) -> ImportedModel:
+    model, name = black_box.source, type(black_box.source).__name__
     if name not in _IMPORTERS:
         raise UnsupportedModelError(f"{name} is not a model family that can be imported.")
     if getattr(model, "n_outputs_", 1) > 1:
         raise UnsupportedModelError(f"This {name} has several outputs.")
-    return _IMPORTERS[name](box, schema_of(model.n_features_in_, box.labels))
+    return _IMPORTERS[name](black_box, schema_of(model.n_features_in_, black_box.labels))
 
 
-def _tree(estimator: Any, factor: float = 1.0, score: int = 0) -> Tree:
+def _tree(estimator: Any, factor: float = 1.0, margin: int = 0) -> Tree:
     tree = estimator.tree_
     return Tree(
         left=tree.children_left,
@@ -34,19 +34,19 @@ def _tree(estimator: Any, factor: float = 1.0, score: int = 0) -> Tree:
         threshold=after_float32_cast(tree.threshold),
         nan_left=tree.missing_go_to_left,
         values=factor * tree.value[:, 0],
-        score=score,
+        margin=margin,
     )
 
 
-def _forest(box: BlackBox, schema: Schema) -> TreeEnsemble:
+def _forest(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
     """The mean of the trees' values, which for a classifier are probabilities, not votes."""
-    trees = [_tree(estimator) for estimator in getattr(box.source, "estimators_", [box.source])]
+    trees = [_tree(estimator) for estimator in getattr(black_box.source, "estimators_", [black_box.source])]
     values = trees[0].values
-    outcomes = values[:, 0] if box.classes is None else box.classes[values.argmax(axis=1)]
+    outcomes = values[:, 0] if black_box.classes is None else black_box.classes[values.argmax(axis=1)]
     return TreeEnsemble(
-        box=box,
+        black_box=black_box,
         schema=schema,
-        link="identity" if box.classes is None else "vote",
+        link="identity" if black_box.classes is None else "vote",
         scale=1 / len(trees),
         raw_scale=1 / len(trees),
         base=np.zeros(values.shape[1]),
@@ -55,18 +55,18 @@ def _forest(box: BlackBox, schema: Schema) -> TreeEnsemble:
     )
 
 
-def _gradient_boosting(box: BlackBox, schema: Schema) -> TreeEnsemble:
-    model = box.source
+def _gradient_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
+    model = black_box.source
     if model.init not in (None, "zero"):
         raise UnsupportedModelError(f"This {type(model).__name__} starts from an estimator of its own (init=).")
     trees = [_tree(tree, model.learning_rate, k) for stage in model.estimators_ for k, tree in enumerate(stage)]
     base = np.asarray(model._raw_predict_init(np.zeros((1, len(schema)), np.float32))[0], float)
-    link = "identity" if box.classes is None else "margin"
-    return TreeEnsemble(box=box, schema=schema, link=link, base=base, **assemble(trees, schema))
+    link = "identity" if black_box.classes is None else "margin"
+    return TreeEnsemble(black_box=black_box, schema=schema, link=link, base=base, **assemble(trees, schema))
 
 
-def _histogram_boosting(box: BlackBox, schema: Schema) -> TreeEnsemble:
-    model, columns = box.source, list(schema.columns)
+def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
+    model, columns = black_box.source, list(schema.columns)
     categorical = [] if model.is_categorical_ is None else np.flatnonzero(model.is_categorical_).tolist()
     if categorical:
         for j, values in zip(categorical, model._preprocessor.named_transformers_["encoder"].categories_, strict=True):
@@ -75,7 +75,7 @@ def _histogram_boosting(box: BlackBox, schema: Schema) -> TreeEnsemble:
     # The trees see the categorical columns first, and an unknown category as NaN.
     order = np.array(categorical + [j for j in range(len(schema)) if j not in categorical])
 
-    def tree(predictor: Any, score: int) -> Tree:
+    def tree(predictor: Any, margin: int) -> Tree:
         nodes, members = predictor.nodes, {}
         for node in np.flatnonzero(nodes["is_categorical"] & (nodes["is_leaf"] == 0)).tolist():
             bits = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]].view(np.uint8)
@@ -90,30 +90,30 @@ def _histogram_boosting(box: BlackBox, schema: Schema) -> TreeEnsemble:
             nan_left=nodes["missing_go_to_left"],
             values=nodes["value"],
             members=members,
-            score=score,
+            margin=margin,
         )
 
     trees = [tree(predictor, k) for stage in model._predictors for k, predictor in enumerate(stage)]
     return TreeEnsemble(
-        box=box,
+        black_box=black_box,
         schema=schema,
-        link="margin" if box.classes is not None else "exp" if model.loss in ("poisson", "gamma") else "identity",
+        link="margin" if black_box.classes is not None else "exp" if model.loss in ("poisson", "gamma") else "identity",
         open_ended=frozenset(categorical),
         base=np.ravel(model._baseline_prediction).astype(float),
         **assemble(trees, schema),
     )
 
 
-def _linear(box: BlackBox, schema: Schema) -> LinearModel:
-    model = box.source
+def _linear(black_box: BlackBox, schema: Schema) -> LinearModel:
+    model = black_box.source
     slope = _dense(model.coef_).T
-    if box.classes is None and slope.shape[1] > 1:
+    if black_box.classes is None and slope.shape[1] > 1:
         raise UnsupportedModelError(f"This {type(model).__name__} has several outputs.")
     intercept = np.broadcast_to(np.asarray(model.intercept_, float).ravel(), slope.shape[1]).copy()
     return LinearModel(
-        box=box,
+        black_box=black_box,
         schema=schema,
-        link="identity" if box.classes is None else "margin",
+        link="identity" if black_box.classes is None else "margin",
         unit=FLOAT32_ROUNDING if model.coef_.dtype == np.float32 else FLOAT64_ROUNDING,
         intercept=intercept,
         slope=slope,
@@ -124,15 +124,17 @@ def _linear(box: BlackBox, schema: Schema) -> LinearModel:
     )
 
 
-def _support_vectors(box: BlackBox, schema: Schema) -> LinearModel:
-    model, name = box.source, type(box.source).__name__
+def _support_vectors(black_box: BlackBox, schema: Schema) -> LinearModel:
+    model, name = black_box.source, type(black_box.source).__name__
     if model.kernel != "linear":
         raise UnsupportedModelError(f"This {name} has the kernel {model.kernel!r}, and only 'linear' can be imported.")
-    if box.classes is not None and len(box.classes) > 2:
+    if black_box.classes is not None and len(black_box.classes) > 2:
         raise UnsupportedModelError(f"A multi-class {name} votes one against one. LinearSVC can be imported.")
     # libsvm sums over the support vectors, in terms that cancel each other.
     size = np.abs(_dense(model.dual_coef_)[0]) @ np.abs(_dense(model.support_vectors_))
-    return replace(_linear(box, schema), size_slope=size, length=len(schema) + len(model.support_), monotone=False)
+    return replace(
+        _linear(black_box, schema), size_slope=size, length=len(schema) + len(model.support_), monotone=False
+    )
 
 
 def _dense(matrix: Any) -> Array:

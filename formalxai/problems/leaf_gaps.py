@@ -1,4 +1,4 @@
-"""The ways in which a prediction can change, each as a bound on a difference of scores."""
+"""The ways in which a prediction can change, each as a bound on a difference of margins."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ _DOUBT = 64  # a rounded vote is widened by this many slacks, which leaves room 
 
 
 class Goal(NamedTuple):
-    """A rival class, or one side of a tolerance. Its gap is score[plus] − score[minus], where score[-1] is 0.
+    """A rival class, or one side of a tolerance. Its gap is margin[plus] − margin[minus], where margin[-1] is 0.
 
     The prediction changes if the gap is at least `high`, and does not change on this account if it is below `low`.
     In between, the library's rounding and tie rule decide, and only its own `predict` can tell.
@@ -26,9 +26,9 @@ class Goal(NamedTuple):
     low: float
     high: float
 
-    def gap(self, scores: Array) -> Array:
+    def gap(self, margins: Array) -> Array:
         return np.asarray(
-            (scores[..., self.plus] if self.plus >= 0 else 0) - (scores[..., self.minus] if self.minus >= 0 else 0)
+            (margins[..., self.plus] if self.plus >= 0 else 0) - (margins[..., self.minus] if self.minus >= 0 else 0)
         )
 
 
@@ -44,7 +44,7 @@ class Gaps(NamedTuple):
 
 
 def class_goals(model: ImportedModel, index: int, count: int, slack: float) -> list[Goal]:
-    """One goal for each rival of class number `index`, in a model with `count` scores."""
+    """One goal for each rival of class number `index`, in a model with `count` margins."""
     if model.link == "vote":  # the slack is in the leaves, so a tie of whole votes is exact: the first class wins
         return [
             Goal(rival, index, *[0.0 if rival < index else _DOUBT * slack / 2] * 2)
@@ -69,10 +69,10 @@ def regression_goals(model: ImportedModel, prediction: Any, operator: Operator, 
 
 
 def link_range(model: ImportedModel, predictions: Array) -> tuple[Array, Array]:
-    """The scores between which the library's rounded link may give each prediction."""
+    """The margins between which the library's rounded link may give each prediction."""
     from scipy.special import logit
 
-    def score(value: Array) -> Array:
+    def margin(value: Array) -> Array:
         with np.errstate(divide="ignore"):
             if model.link == "exp":
                 value = np.log(value.clip(0))
@@ -81,7 +81,7 @@ def link_range(model: ImportedModel, predictions: Array) -> tuple[Array, Array]:
         return value / model.scale
 
     error = 8 * model.unit * np.abs(np.nan_to_num(predictions, posinf=0, neginf=0)) + 1e-37 * (model.link != "identity")
-    return score(predictions - error), score(predictions + error)
+    return margin(predictions - error), margin(predictions + error)
 
 
 def leaf_gaps(model: TreeEnsemble, goal: Goal) -> Gaps:
@@ -90,7 +90,7 @@ def leaf_gaps(model: TreeEnsemble, goal: Goal) -> Gaps:
         rounded = (plus * _DYADIC % 1 != 0) | (minus * _DYADIC % 1 != 0)
         doubt = _DOUBT * model.rounding * rounded
         kind = np.unique(plus + 1j * minus, return_inverse=True)[1]
-        return Gaps(np.arange(len(model.tree_score)), plus - minus + doubt, plus - minus - doubt, kind, 0.0)
-    sign = (model.tree_score == goal.plus).astype(float) - (model.tree_score == goal.minus)
+        return Gaps(np.arange(len(model.tree_margin)), plus - minus + doubt, plus - minus - doubt, kind, 0.0)
+    sign = (model.tree_margin == goal.plus).astype(float) - (model.tree_margin == goal.minus)
     gaps = sign[model.tree_of] * model.values[:, 0]
     return Gaps(np.flatnonzero(sign), gaps, gaps, np.unique(gaps, return_inverse=True)[1], float(goal.gap(model.base)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formalxai.core.compiled import ONE, ZERO, bit, inline, lean_kernel
+from formalxai.core.compiled import ONE, ZERO, bit, compiled_lean, inline
 from formalxai.core.errors import NoExplanationError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
@@ -28,7 +28,7 @@ class SetStore:
         self.added += 1
 
 
-class Knowledge:
+class CachedOracle:
     """An oracle with a memory. `cxps` holds difference sets of counterexamples, and `axps` sufficient sets."""
 
     def __init__(self, oracle: Oracle, deadline: Deadline) -> None:
@@ -78,7 +78,7 @@ def no_explanation(oracle: Oracle) -> NoExplanationError:
     )
 
 
-@lean_kernel
+@compiled_lean
 def _store(lacking: Array, members: Array, place: int) -> None:
     for j in range(len(lacking)):
         if j < len(members) and members[j]:
@@ -87,7 +87,7 @@ def _store(lacking: Array, members: Array, place: int) -> None:
             lacking[j, place >> 6] |= bit(place)
 
 
-@lean_kernel
+@compiled_lean
 def any_avoids(lacking: Array, features: Array) -> bool:
     """Whether some stored set has none of these features."""
     for word in range(lacking.shape[1]):
@@ -110,7 +110,7 @@ def intersect(unhit: Array, row: Array) -> bool:
     return bool(left)
 
 
-@lean_kernel
+@compiled_lean
 def hitting_prefix(lacking: Array, order: Array, unhit: Array) -> int:
     """The length of the shortest prefix that hits every stored set. `unhit` is scratch space."""
     unhit[:] = ~ZERO
@@ -120,7 +120,7 @@ def hitting_prefix(lacking: Array, order: Array, unhit: Array) -> int:
     return length
 
 
-@lean_kernel
+@compiled_lean
 def trim_hitting_set(lacking: Array, chosen: Array) -> None:
     """Drop the features that are not needed to hit every stored set."""
     for j in range(len(chosen)):

@@ -7,9 +7,9 @@ draw. So a draw needs at most one proof, and proofs are what cost. The pivots do
 
 import numpy as np
 
-from formalxai.core.compiled import GOLDEN, ZERO, below, inline, lean_kernel, mix
+from formalxai.core.compiled import GOLDEN, ZERO, below, compiled_lean, inline, mix
 from formalxai.core.schema import Array
-from formalxai.explanations.knowledge import Knowledge, hitting_prefix, intersect
+from formalxai.explanations.cached_oracle import CachedOracle, hitting_prefix, intersect
 from formalxai.oracles.linear import LinearOracle
 from formalxai.shapley.guarantee import PivotSampler
 
@@ -19,34 +19,34 @@ _TRIAL_AXPS = 16
 
 
 class LearningSampler(PivotSampler):
-    def __init__(self, knowledge: Knowledge, seed: int) -> None:
-        super().__init__(knowledge.candidates)
-        self._knowledge, self._seed, self._done = knowledge, np.uint64(seed % 2**64), 0
+    def __init__(self, cache: CachedOracle, seed: int) -> None:
+        super().__init__(cache.candidates)
+        self._cache, self._seed, self._done = cache, np.uint64(seed % 2**64), 0
         # Features that cannot matter stay at the end, out of the shuffle.
         self._features = np.argsort(~self.players, kind="stable")
         self._order, self._count = self._features.copy(), int(self.players.sum())
         self._spared = self._chances = 0  # draws that a known AXp settled, and pairs of a draw and an AXp
 
     def draw(self, count: int) -> None:
-        stop, knowledge = self._done + count, self._knowledge
+        stop, cache = self._done + count, self._cache
         while self._done < stop:
-            knowledge.deadline.check()
+            cache.deadline.check()
             before, until = self._done, min(stop, self._done + _DRAWS_BETWEEN_PAUSES)
             self._done, length = self._settle(until)
             self._spared += self._done - before
-            self._chances += (self._done - before) * knowledge.axps.added
+            self._chances += (self._done - before) * cache.axps.added
             if self._done == until:
                 continue
             fixed = np.zeros(len(self._order), bool)
             fixed[self._order[:length]] = True
-            if knowledge.ask(fixed, self._order) is None:
+            if cache.ask(fixed, self._order) is None:
                 self.counts[self._order[length - 1]] += 1
-                self._done, self._chances = self._done + 1, self._chances + knowledge.axps.added
+                self._done, self._chances = self._done + 1, self._chances + cache.axps.added
                 if self._worth_shrinking(stop):
-                    knowledge.shrink_to_axp(fixed, self._order[: length - 1][::-1])
+                    cache.shrink_to_axp(fixed, self._order[: length - 1][::-1])
 
     def _settle(self, until: int) -> tuple[int, int]:
-        cxps, axps = self._knowledge.cxps.lacking, self._knowledge.axps.lacking
+        cxps, axps = self._cache.cxps.lacking, self._cache.axps.lacking
         unhit = np.empty(max(cxps.shape[1], axps.shape[1]), np.uint64)
         return _settle_known(
             cxps, axps, unhit, self._features, self._count, self._seed, self._done, until, self._order, self.counts
@@ -54,7 +54,7 @@ class LearningSampler(PivotSampler):
 
     def _worth_shrinking(self, stop: int) -> bool:
         """Whether one more AXp, if it serves as often as the others have, will spare more proofs than it costs."""
-        if self._knowledge.axps.added < _TRIAL_AXPS:
+        if self._cache.axps.added < _TRIAL_AXPS:
             return True
         return (stop - self._done) * self._spared > 2 * _SHRINKING_COST * self._chances
 
@@ -63,7 +63,7 @@ class VotingSampler(LearningSampler):
     """A linear model's pivots follow from its weights. Only a draw that ends within the slack goes to the oracle."""
 
     def _settle(self, until: int) -> tuple[int, int]:
-        oracle = self._knowledge.oracle
+        oracle = self._cache.oracle
         assert isinstance(oracle, LinearOracle)
         game = oracle.weights, oracle.gaps, oracle.low, oracle.high
         while True:
@@ -87,7 +87,7 @@ def shuffle(features: Array, count: int, seed: np.uint64, draw: int, order: Arra
         order[other] = features[position]
 
 
-@lean_kernel
+@compiled_lean
 def _settle_known(
     cxps: Array,
     axps: Array,
@@ -114,7 +114,7 @@ def _settle_known(
     return stop, 0
 
 
-@lean_kernel
+@compiled_lean
 def _settle_votes(
     weights: Array,
     gaps: Array,

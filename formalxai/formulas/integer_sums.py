@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.core.schema import Array
-from formalxai.models.goals import Gaps, Goal
-from formalxai.models.problem import Problem
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.leaf_gaps import Gaps, Goal
+from formalxai.problems.problem import Problem
 
 _BITS = 30
 

@@ -18,8 +18,8 @@ from formalxai.core.compiled import (
     and_rows,
     below,
     bit,
+    compiled_lean,
     inline,
-    lean_kernel,
     mix,
     trailing_zeros,
 )
@@ -77,7 +77,7 @@ def _lacking(sets: Array, n_features: int, words: int) -> Array:
     return table
 
 
-@lean_kernel
+@compiled_lean
 def _transpose(sets: Array, table: Array) -> None:
     for start in range(0, len(sets), 64):
         (block, place), count = divmod(start >> 6, table.shape[2]), min(64, len(sets) - start)
@@ -91,7 +91,7 @@ def _transpose(sets: Array, table: Array) -> None:
                     members &= members - ONE
 
 
-@lean_kernel
+@compiled_lean
 def _refill(randoms: Array, stream: Array) -> None:
     """Random words in bulk, which compiles to vector instructions."""
     origin = stream[0]
@@ -110,7 +110,7 @@ def _extend(order: Array, length: int, random: np.uint64) -> np.uint32:
     return feature
 
 
-@lean_kernel
+@compiled_lean
 def _count_pivots(head: Array, blocks: Array, usual: Array, batch: _Batch, draws: int, counts: Array) -> None:
     orders, lengths, unhit, randoms, stream = batch
     used, width = len(randoms), orders.shape[1]

@@ -5,38 +5,38 @@ import numpy as np
 from formalxai.core.errors import InputError, UnsupportedModelError
 from formalxai.core.schema import Array, show
 from formalxai.models.base import ImportedModel
-from formalxai.models.blackbox import final_step
-from formalxai.models.cells import cells_of
-from formalxai.models.goals import link_range
+from formalxai.models.black_box import final_step
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.cells import cells_of
+from formalxai.problems.leaf_gaps import link_range
 
 _PROBES = 1_000
 _MODEST = 1e30  # a scaler may take a value beyond this past what the library accepts
 
 
 def check_import(model: ImportedModel) -> None:
-    points, box, schema = _probes(model), model.box, model.schema
-    name = type(final_step(box.source)).__name__
+    points, black_box, schema = _probes(model), model.black_box, model.schema
+    name = type(final_step(black_box.source)).__name__
     output = "probability" if model.link == "vote" else "raw"
     try:
-        theirs, predictions = box.outputs(points, schema, output), box.predict(points, schema)
+        theirs, predictions = black_box.outputs(points, schema, output), black_box.predict(points, schema)
     except InputError as error:
         raise UnsupportedModelError(f"The import of this {name} cannot be checked. {error}") from error
-    scores = model.scores(points)
+    margins = model.margins(points)
     slack = np.array([model.slack(size) for size in np.abs(np.nan_to_num(points))])
-    by_class = np.hstack([-scores, scores]) if box.classes is not None and scores.shape[1] == 1 else scores
+    by_class = np.hstack([-margins, margins]) if black_box.classes is not None and margins.shape[1] == 1 else margins
     if theirs.shape != by_class.shape:
         raise UnsupportedModelError(f"This {name} gives {theirs.shape[1]} outputs where {by_class.shape[1]} were read.")
     wrong = ~(np.abs(theirs / (model.additive_factor(output) or 1) - by_class).max(axis=1) <= slack)
-    if box.classes is None:
+    if black_box.classes is None:
         low, high = link_range(model, predictions.astype(float))
-        wrong |= (scores[:, 0] < low - slack) | (scores[:, 0] > high + slack)
+        wrong |= (margins[:, 0] < low - slack) | (margins[:, 0] > high + slack)
     else:
-        runner_up, best = np.sort(by_class, axis=1)[:, -2:].T if len(box.classes) > 1 else (-slack * 3, slack)
+        runner_up, best = np.sort(by_class, axis=1)[:, -2:].T if len(black_box.classes) > 1 else (-slack * 3, slack)
         clear = best - runner_up > 2 * slack
         if isinstance(model, TreeEnsemble) and model.link == "vote":  # whole votes tie exactly: the first class wins
             clear |= (model.values == np.round(model.values)).all(axis=1)[model.leaves(points)].all(axis=1)
-        wrong |= clear & (box.classes[by_class.argmax(axis=1)] != predictions)
+        wrong |= clear & (black_box.classes[by_class.argmax(axis=1)] != predictions)
     if wrong.any():
         values = ", ".join(show(value) for value in schema.values(points[wrong.argmax()])[:8])
         raise UnsupportedModelError(f"The import of this {name} disagrees with its predict, at ({values}) for one.")

@@ -13,12 +13,12 @@ import numpy as np
 
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, show
-from formalxai.encodings.clauses import Clauses
-from formalxai.encodings.sums import WholeGoal
-from formalxai.models.cells import tests_by_feature
-from formalxai.models.grid import Grid
-from formalxai.models.problem import Problem
+from formalxai.formulas.clauses import Clauses
+from formalxai.formulas.integer_sums import WholeGoal
 from formalxai.models.trees import TreeEnsemble, directions
+from formalxai.problems.cells import tests_by_feature
+from formalxai.problems.grid import Grid
+from formalxai.problems.problem import Problem
 
 
 class Losses(NamedTuple):

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from formalxai.core.schema import Array
-from formalxai.models.cells import cells_of
-from formalxai.models.problem import Problem
 from formalxai.models.trees import TreeEnsemble
+from formalxai.problems.cells import cells_of
+from formalxai.problems.problem import Problem
 
 
 class Grid:

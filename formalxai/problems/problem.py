@@ -11,12 +11,12 @@ from formalxai.core.errors import InputError, UndecidedError, UnsupportedModelEr
 from formalxai.core.schema import Array, Schema, plain
 from formalxai.core.similarity import Neighbourhood, Similarity, as_similarity, require_tolerance, similar_predictions
 from formalxai.core.tables import Table, only_row
+from formalxai.importers.importing import import_model
 from formalxai.models.base import FLOAT64_ROUNDING, ImportedModel
-from formalxai.models.goals import Gaps, Goal, class_goals, leaf_gaps, regression_goals
-from formalxai.models.importing import import_model
 from formalxai.models.linear import LinearModel
 from formalxai.models.trees import TreeEnsemble
 from formalxai.models.truth_table import TruthTable
+from formalxai.problems.leaf_gaps import Gaps, Goal, class_goals, leaf_gaps, regression_goals
 
 
 class Setting:
@@ -25,7 +25,7 @@ class Setting:
     def __init__(self, model: Any, data: Any, domains: Domains | None, similarity: Similarity | None) -> None:
         self.model, self.similarity = import_model(model), as_similarity(similarity)
         self.schema, self.domains, self._space = self.model.schema, domains, self.model.whole
-        if self.model.box.classes is None and not isinstance(self.model.box.source, TruthTable):
+        if self.model.black_box.classes is None and not isinstance(self.model.black_box.source, TruthTable):
             require_tolerance(self.similarity)
         if data is not None:
             table = self.model.read(data, "data")
@@ -39,7 +39,7 @@ class Setting:
         for j in np.flatnonzero(space.declared).tolist():
             values = np.append(space.listed.get(j, []), [np.nan] * int(space.missing[j]))
             self.model.check_accepts(np.where(np.arange(len(schema)) == j, values[:, None], 0), schema, "domains")
-        if self.model.piped and table.narrow.any() and self.model.box.classes is not None:
+        if self.model.piped and table.narrow.any() and self.model.black_box.classes is not None:
             _check_precision(self.model, table)
         return replace(table, schema=schema), space
 
@@ -63,7 +63,7 @@ class Problem:
     @cached_property
     def goals(self) -> list[Goal]:
         """The prediction changes exactly where one of these is met, the likeliest first."""
-        model, classes, operator = self.model, self.model.box.classes, self.similarity.prediction
+        model, classes, operator = self.model, self.model.black_box.classes, self.similarity.prediction
         if self.is_lone_tree:
             return [Goal(0, -1, 1.0, 1.0)]
         if classes is None:
@@ -72,8 +72,8 @@ class Problem:
             raise UnsupportedModelError(
                 "Counting several classes as similar works with single trees, truth tables and scope='sample'."
             )
-        goals = class_goals(model, classes.tolist().index(self.prediction), len(self._scores), self.slack)
-        return sorted(goals, key=lambda goal: -float(goal.gap(self._scores))) if len(goals) > 1 else goals
+        goals = class_goals(model, classes.tolist().index(self.prediction), len(self._margins), self.slack)
+        return sorted(goals, key=lambda goal: -float(goal.gap(self._margins))) if len(goals) > 1 else goals
 
     def gaps(self, goal: Goal) -> Gaps:
         assert isinstance(self.model, TreeEnsemble)
@@ -85,7 +85,7 @@ class Problem:
         return Gaps(np.zeros(1, np.int64), changes, changes, changes.astype(np.int64), 0.0)
 
     def predict(self, points: Array) -> Array:
-        return self.model.box.predict(points, self.schema)
+        return self.model.black_box.predict(points, self.schema)
 
     def changes(self, points: Array) -> Array:
         """Where the user's own model gives a prediction that is not similar to the instance's."""
@@ -100,7 +100,7 @@ class Problem:
             return True
         if self.model.link == "margin" and min(goal.plus, goal.minus) >= 0:
             # Softmax can round two margins to one probability, depending on the other classes' margins.
-            gap = abs(float(goal.gap(self.model.box.outputs(point[None], self.schema, "raw")[0])))
+            gap = abs(float(goal.gap(self.model.black_box.outputs(point[None], self.schema, "raw")[0])))
             if 0 < gap < 8 * max(self.model.unit, FLOAT64_ROUNDING):
                 raise UndecidedError("Two classes are within one rounding of each other, so the answer is undecided.")
         return False
@@ -110,20 +110,20 @@ class Problem:
         return isinstance(self.model, TreeEnsemble) and self.model.outcomes is not None
 
     @cached_property
-    def _scores(self) -> Array:
-        scores: Array = self.model.scores(self.instance[None])[0]
-        return scores
+    def _margins(self) -> Array:
+        margins: Array = self.model.margins(self.instance[None])[0]
+        return margins
 
     def _predict_instance(self) -> Any:
-        """From our scores where rounding cannot matter, which is far quicker than a call of the library."""
-        model, classes = self.model, self.model.box.classes
+        """From our margins where rounding cannot matter, which is far quicker than a call of the library."""
+        model, classes = self.model, self.model.black_box.classes
         if isinstance(model, TreeEnsemble) and model.outcomes is not None:
             return plain(model.outcomes[model.leaves(self.instance[None])[0, 0]])
         if classes is not None and len(classes) > 1:
-            scores = self._scores.tolist()
-            scores = scores if len(scores) > 1 else [0, *scores]
-            if (best := max(scores)) - sorted(scores)[-2] > 2 * self.slack:
-                return plain(classes[scores.index(best)])
+            margins = self._margins.tolist()
+            margins = margins if len(margins) > 1 else [0, *margins]
+            if (best := max(margins)) - sorted(margins)[-2] > 2 * self.slack:
+                return plain(classes[margins.index(best)])
         return plain(self.predict(self.instance[None])[0])
 
     def _sizes(self) -> Array:
@@ -155,6 +155,6 @@ def _check_precision(model: ImportedModel, table: Table) -> None:
         replace(c, dtype=np.dtype(np.float32)) if n else c
         for c, n in zip(table.schema.columns, table.narrow, strict=True)
     ]
-    narrow = model.box.predict(table.values, replace(table.schema, columns=tuple(columns)))
-    if (differs := narrow != model.box.predict(table.values, table.schema)).any():
+    narrow = model.black_box.predict(table.values, replace(table.schema, columns=tuple(columns)))
+    if (differs := narrow != model.black_box.predict(table.values, table.schema)).any():
         raise InputError(f"Row {differs.argmax()} gets another class in float32 than in float64. Pass it as float64.")

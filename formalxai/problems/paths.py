@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import bit, inline, kernel
+from formalxai.core.compiled import bit, compiled, inline
 from formalxai.core.schema import Array
-from formalxai.models.cells import Cells, cells_of
 from formalxai.models.trees import Nodes, TreeEnsemble, goes_left
+from formalxai.problems.cells import Cells, cells_of
 
 
 class Paths(NamedTuple):
@@ -47,7 +47,7 @@ def is_barred(paths: Paths, entry: int, rank: int) -> bool:
     return bool(paths.barred[position >> 6] & bit(position))
 
 
-@kernel
+@compiled
 def _masses(paths: Paths, first: Array, special: Array, weights: Array, before: Array) -> Array:
     total = np.zeros(len(paths.feature))
     for entry in range(len(total)):
@@ -60,7 +60,7 @@ def _masses(paths: Paths, first: Array, special: Array, weights: Array, before: 
     return total
 
 
-@kernel
+@compiled
 def _trace(
     nodes: Nodes, parent: Array, first: Array, special: Array, cell_value: Array, cut: Array
 ) -> tuple[Array, Array, Array, Array, Array, Array]:

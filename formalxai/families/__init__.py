@@ -1,0 +1,1 @@
+"""One adapter for each family of models: its oracles, its formulas and its exact routes."""

@@ -1,0 +1,1 @@
+"""Problems as clauses and as formulas of arithmetic. Nothing here solves anything."""
