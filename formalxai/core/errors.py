@@ -12,13 +12,17 @@ from typing import Any
 class Option:
     """An argument that a message is about, with the value that it recommends, if any.
 
-    It reads as Python spells it. The command line spells it as a flag instead.
+    It reads as Python spells it. The command line spells it as a flag instead. Where Python needs more than a name
+    and a value, `python` has its words: `Option("tolerance", python="similarity=fx.Similarity(prediction=tolerance)")`.
     """
 
     name: str
     value: object = None
+    python: str | None = None
 
     def __str__(self) -> str:
+        if self.python is not None:
+            return self.python
         return self.name if self.value is None else f"{self.name}={self.value!r}"
 
 
