@@ -1,45 +1,42 @@
 """The `formalxai` command."""
 
-import re
+import sys
 import warnings
 from typing import Any
 
 import click
 
 import formalxai
-from formalxai.cli import queries, scoring
-from formalxai.core.errors import FormalXAIError
-
-# Messages name the way out in Python's terms. These are the same ways on the command line.
-_FLAGS = {
-    r"\b(scope|method|backend|output|sample)='(\w+)'": r"--\1 \2",
-    r"allow_pickle=True": "--allow-pickle",
-    r"\btime_limit\b": "--time-limit",
-    r"similarity=fx\.Similarity\(prediction=tolerance\)": "--tolerance SIZE",
-    r"tolerances in fx\.Similarity": "--feature-tolerance",
-    r"Pass data, or domains such as fx\.Real\(low, high\)": "Pass --data FILE, or --domain COLUMN=LOW..HIGH",
-}
+from formalxai.cli import console, queries, scoring
+from formalxai.cli.messages import for_terminal
+from formalxai.core.errors import FormalXAIError, first_line
 
 
 class _Commands(click.Group):
+    """Gives each error and warning one line."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        console.spell_out_what_cannot_be_encoded()
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:  # such as a full disk behind standard output
+            where = "" if error.filename is None else f": {error.filename}"
+            click.echo(f"Error: {error.strerror or first_line(error)}{where}.", err=True)
+            console.drop_what_cannot_be_written()
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
+        def line(message: object) -> str:
+            return for_terminal(message, self.commands.get(ctx.invoked_subcommand or "", self))
+
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {_for_terminal(message)}", err=True)
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {line(message)}", err=True)
             try:
                 return super().invoke(ctx)
             except FormalXAIError as error:
-                raise click.ClickException(_for_terminal(error)) from error
+                raise click.ClickException(line(error)) from error
             except MemoryError as error:
                 raise click.ClickException("There is not enough memory for this table or model.") from error
-
-
-def _for_terminal(message: object) -> str:
-    from formalxai.core.schema import printable
-
-    text = " ".join(str(message).split())
-    for python, flag in _FLAGS.items():
-        text = re.sub(python, flag, text)
-    return printable(text)
 
 
 @click.group(

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from formalxai.cli.paths import FilePath
 
 if TYPE_CHECKING:
     from formalxai.cli.inputs import Inputs
     from formalxai.cli.outputs import Outputs
 
 Decorator = Callable[[Any], Any]
-FILE = click.Path(dir_okay=False, path_type=Path)
+FILE = FilePath(written=False)
+WRITTEN_FILE = FilePath(written=True)
 
 
 def group(*options: Decorator) -> Decorator:
@@ -36,7 +38,9 @@ table = group(
     ),
     click.option("--allow-pickle", is_flag=True, help="Load a pickle, which runs whatever code it holds."),
     click.option("--rows", default="0", help="Rows of TABLE, counted from 0, as in 0,4,10-19; or all."),
-    click.option("--data", "data_file", type=FILE, help="A table for domains, or as the sample or background."),
+    click.option(
+        "--data", "data_file", type=FILE, metavar="FILE", help="A table for domains, or as the sample or background."
+    ),
     click.option("--drop", multiple=True, metavar="COLUMN", help="A column that is no feature. Repeatable."),
     click.option("--text", multiple=True, metavar="COLUMN", help="A column to read as text. Repeatable."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it open."),
@@ -44,7 +48,7 @@ table = group(
 )
 prediction = click.option("--prediction", metavar="COLUMN", help="In place of a model: the column of its predictions.")
 problem = group(
-    click.option("--tolerance", type=float, help="How far a regressor's prediction may move."),
+    click.option("--tolerance", type=float, metavar="SIZE", help="How far a regressor's prediction may move."),
     click.option(
         "--feature-tolerance", multiple=True, metavar="COLUMN=SIZE", help="As in age=2 or income=5%. Repeatable."
     ),
@@ -66,14 +70,14 @@ run = group(
     click.option("--jobs", "n_jobs", type=int, help="Worker processes, or -1 for all cores."),
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler to run on."),
 )
-out = click.option("--out", "-o", type=FILE, help="Write here, not to the terminal.")
+out = click.option("--out", "-o", type=WRITTEN_FILE, help="Write here, not to the terminal.")
 report = group(
     out,
     click.option(
         "--format", "form", type=click.Choice(["table", "json", "csv"]), help="By default, from --out's ending."
     ),
 )
-plot = click.option("--plot", type=FILE, help="Save a picture as .png, .svg or .pdf.")
+plot = click.option("--plot", type=WRITTEN_FILE, help="Save a picture as .png, .svg or .pdf.")
 top = click.option("--top", type=click.IntRange(1), default=12, help="How many features to show in a table or a plot.")
 
 
@@ -85,5 +89,4 @@ def take(options: dict[str, Any], **more: Any) -> tuple["Inputs", "Outputs"]:
     def of(kind: Any) -> dict[str, Any]:
         return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
 
-    inputs = Inputs(**of(Inputs), **more)
-    return inputs, Outputs(**of(Outputs), sources=(inputs.table, inputs.data_file, inputs.model_file))
+    return Inputs(**of(Inputs), **more), Outputs(**of(Outputs))

@@ -23,31 +23,32 @@ class Outputs:
     out: Path | None = None
     form: str | None = None
     plot: Path | None = None
-    sources: Sequence[Path | None] = ()
 
     def __post_init__(self) -> None:
-        for path in filter(None, (self.out, self.plot)):
-            if not path.resolve().parent.is_dir():
-                raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-            if path.is_file() and any(source and source.exists() and path.samefile(source) for source in self.sources):
-                raise InputError(f"{path} is one of the inputs. Write to another file.")
         if self.plot is not None and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot takes a file that ends in .png, .svg or .pdf, not {self.plot}.")
-        if self.out is not None and self.out.suffix.lower() in (".xlsx", ".parquet", ".gz"):
+        if self.out is not None and self.out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".pq", ".gz"):
             raise InputError(f"--out writes text, so {self.out} would be misnamed. Use .csv, .json or .txt.")
 
     def write(self, text: str) -> None:
+        """Text for programs to read, which is UTF-8 wherever it goes."""
         if self.out is None:
-            click.echo(text, nl=False)
-        else:  # a spreadsheet needs the mark to know UTF-8
-            write_text(self.out, "\ufeff" * (self._form == "csv" and not text.isascii()) + text)
+            click.echo(text.encode(errors="backslashreplace"), nl=False)
+        elif self._form == "csv" and not text.isascii():
+            write_text(self.out, "\ufeff" + text)  # a spreadsheet needs the mark to know UTF-8
+        else:
+            write_text(self.out, text)
 
     def records(self, frame: pd.DataFrame, readable: str) -> None:
         if self._form == "json":
             records = frame.astype(object).where(frame.notna(), None).to_dict("records")
             self.write(json.dumps(records, ensure_ascii=False, default=str, indent=1) + "\n")
+        elif self._form == "csv":
+            self.write(as_csv(frame))
+        elif self.out is None:
+            click.echo(readable)  # for people, so in the console's own encoding
         else:
-            self.write(as_csv(frame) if self._form == "csv" else readable + "\n")
+            self.write(readable + "\n")
 
     def scores(self, result: Attribution, positions: Sequence[int], top: int) -> None:
         if self._form == "json":

@@ -12,7 +12,7 @@ from formalxai.cli.options import choice
 
 
 @click.command()
-@click.option("--plot", type=shared.FILE, default="formalxai-demo.png", help="Where to save the picture.")
+@click.option("--plot", type=shared.WRITTEN_FILE, default="formalxai-demo.png", help="Where to save the picture.")
 def demo(plot: Path) -> None:
     """Train a model on bundled data, and explain one prediction."""
     from sklearn.datasets import load_breast_cancer
@@ -85,7 +85,9 @@ def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[st
 @click.option("--within", multiple=True, metavar="COLUMN=SIZE", help="As in sqft=10% or grade=1. Repeatable.")
 @click.option("--weight", multiple=True, metavar="COLUMN=WEIGHT", help="A column's weight in the distance. Repeatable.")
 @click.option("--radius", type=float, help="The greatest distance of a reference.")
-@click.option("--reference", type=shared.FILE, help="A table with one reference for all rows, or one for each.")
+@click.option(
+    "--reference", type=shared.FILE, metavar="FILE", help="A table with one reference for all rows, or one for each."
+)
 @shared.explained
 @choice("--method", "auto exact kernel", "kernel treats any model as a black box.")
 @click.option("--budget", type=int, help="Predictions that a black box may spend on a row.")

@@ -38,8 +38,35 @@ _TIE = 1e-12
 class Attribution:
     """Scores for one row, with shape (d,), or for several, with shape (n, d), and how far they can be trusted.
 
-    The fields from `base_values` to `distance` have one entry for each row. A row that could not be scored holds NaN,
-    and its `note` says why.
+    The first fields have the names that `shap.Explanation` gives them. Those from `base_values` to `distance` have one
+    entry for each row. A row that could not be scored holds NaN, and its `note` says why.
+
+    Attributes
+    ----------
+    values, lower, upper : array
+        The scores and the ends of their intervals.
+    data, reference : array or None
+        The rows, and those that pairwise scores compare them with.
+    base_values
+        The value of the empty coalition.
+    exact, method, work
+        Whether the scores are exact, how they were computed, and the permutations, predictions or nodes that it took.
+    target, note
+        The class or the prediction that is explained, and any warning about the row.
+    reference_index, distance
+        The reference's position in the data, and how far it is from the row.
+    feature_names : list of str
+    game, scope, output : str
+        The game that was scored, whether on the model or on a sample, and the number that it explains.
+    epsilon, alpha, joint, seed
+        A score is within `epsilon` of the truth except with chance `alpha`; with `joint`, all of them at once.
+
+    Examples
+    --------
+    >>> rows = np.array([[1.0, 5.0], [3.0, 4.0]])
+    >>> scores = fx.PairwiseExplainer(lambda X: X.sum(axis=1), rows)(rows)
+    >>> scores[1].values.round(6).tolist(), scores[1].ranking()
+    ([2.0, -1.0], ['x0', 'x1'])
     """
 
     values: Array
@@ -128,16 +155,31 @@ class Attribution:
 
     @classmethod
     def load(cls, path: PathLike) -> "Attribution":
+        """Read a result that `save` wrote, in this release or an earlier one.
+
+        Parameters
+        ----------
+        path : str or path
+            The JSON file.
+
+        Returns
+        -------
+        Attribution
+            The result as it was saved. A damaged file raises `InputError`, which names the flaw.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> scores = fx.PairwiseExplainer(lambda X: X.sum(axis=1), np.eye(2))(np.eye(2))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     scores.save(pathlib.Path(folder, "scores.json"))
+        ...     fx.Attribution.load(pathlib.Path(folder, "scores.json")).feature_names
+        ['x0', 'x1']
+        """
         stored = storage.load(path)
-        try:
-            result = cls(**stored)
-            shape = (*result.values.shape[:-1], len(result.feature_names))
-            whole = all(a is None or a.shape == shape for a in (getattr(result, name) for name in _BY_FEATURE))
-        except (TypeError, AttributeError):
-            whole = False
-        if not whole or stored.keys() != {field.name for field in fields(cls)}:
-            raise InputError(f"{path} is damaged: it lacks parts of a saved Attribution.")
-        return result
+        if unknown := sorted(stored.keys() - {field.name for field in fields(cls)}):
+            raise InputError(f"{path} is damaged, or from a later release: it has the fields {listing(unknown)}.")
+        return cls(**stored)
 
     def __repr__(self) -> str:
         return render(self, rows=5, features=12)
@@ -191,7 +233,8 @@ def warn_of_notes(result: Attribution) -> Attribution:
         if note:
             rows_of.setdefault(note, []).append(row)
     for note, rows in rows_of.items():
-        where = "" if result.values.ndim == 1 else f"Row{'s' * (len(rows) > 1)} {listing(rows)}: "
+        noun = "Row" if len(rows) == 1 else "Rows"
+        where = "" if result.values.ndim == 1 else f"{noun} {listing(rows)}: "
         warnings.warn(where + note, FormalXAIWarning, stacklevel=3)
     return result
 
@@ -209,7 +252,9 @@ def render(result: Attribution, *, rows: int, features: int, labels: Sequence[An
         blocks.append("\n".join(["; ".join([*where, *_facts(row)]), *_lines(row, features)]))
     if result.values.ndim == 2 and len(result) > rows:
         blocks.append(f"... and {len(result) - rows} more rows")
-    return "\n\n".join(blocks + [SAMPLE_CAVEAT] * (result.scope == "sample"))
+    if result.scope == "sample":
+        blocks.append(SAMPLE_CAVEAT)
+    return "\n\n".join(blocks)
 
 
 def _facts(row: Attribution) -> Iterator[str]:
@@ -225,7 +270,9 @@ def _facts(row: Attribution) -> Iterator[str]:
     if row.exact or row.alpha is None:
         yield "exact" if row.exact else row.method
     else:
-        kind = "asymptotic " * (row.method in ("cgt", "kernel")) + "joint " * row.joint
+        kind = "asymptotic " if row.method in ("cgt", "kernel") else ""
+        if row.joint:
+            kind += "joint "
         unit = "predictions" if row.output is not None else "coalitions" if row.method == "kernel" else "permutations"
         yield f"{row.work:,} {unit}, {kind}{100 * (1 - row.alpha):g}% intervals"
 

@@ -15,23 +15,23 @@ PathLike: TypeAlias = str | os.PathLike[str]
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that takes the place of `path` if the block succeeds."""
-    if Path(path).is_char_device() or Path(path).is_fifo():
-        yield Path(path)
-        return
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
-        yield scratch
-        if target.is_file():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
+        if Path(path).is_char_device() or Path(path).is_fifo():
+            yield Path(path)
+            return
+        target = Path(os.path.realpath(path))
+        scratch = target.with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
+        try:
+            yield scratch
+            if target.is_file():
+                scratch.chmod(target.stat().st_mode)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if scratch.exists():
-            scratch.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -6,9 +6,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from formalxai.core.errors import FormalXAIError, InputError, first_line, listing, require
+from formalxai.core.errors import FormalXAIError, InputError, Option, first_line, listing, require
 from formalxai.core.files import PathLike
 
+_IF_TRUSTED = ("If you trust it, pass ", Option("allow_pickle", True), ".")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 # What skops does not vouch for, but ordinary models are made of. A partial can wrap only what is trusted too.
 _TRUSTED = re.compile(
@@ -54,7 +55,7 @@ def _load(path: Path, allow_pickle: bool) -> Any:
     if not (content.startswith(b"\x80") or set(path.suffixes) & set(_PICKLE_SUFFIXES)):
         raise InputError(f"{path} is damaged, or is not a model saved by XGBoost, LightGBM, skops, pickle or joblib.")
     if not allow_pickle:
-        raise InputError(f"{path} is a pickle, and loading it runs its code. If you trust it, pass allow_pickle=True.")
+        raise InputError(f"{path} is a pickle, and loading it runs its code. ", *_IF_TRUSTED)
     import joblib
 
     return joblib.load(path)
@@ -82,7 +83,5 @@ def _skops(path: Path, trust_all: bool) -> Any:
     unknown = skops.get_untrusted_types(file=path)
     foreign = [name for name in unknown if not _TRUSTED.fullmatch(name)]
     if foreign and not trust_all:
-        raise InputError(
-            f"{path} holds {listing(foreign)}, which may run code. If you trust it, pass allow_pickle=True."
-        )
+        raise InputError(f"{path} holds {listing(foreign)}, which may run code. ", *_IF_TRUSTED)
     return skops.load(path, trusted=unknown)

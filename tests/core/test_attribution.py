@@ -1,4 +1,6 @@
 import datetime
+import itertools
+import json
 from dataclasses import FrozenInstanceError
 from fractions import Fraction
 from pathlib import Path
@@ -95,6 +97,14 @@ def test_files_of_format_1_load():
         (lambda text: "[1, 2]", "not a saved Attribution"),
         (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade formalxai"),
         (lambda text: text.replace('"game"', '"gone"'), "damaged"),
+        (lambda text: text.replace('"version": 1', '"version": "one"'), "damaged"),
+        (lambda text: text.replace('[3], "items": [8, 8, 8]', '[2], "items": [8, 8]'), r"work has the shape \(2,\)"),
+        (
+            lambda text: text.replace('"alpha": null', '"alpha": "low"').replace('"alpha": 0.05', '"alpha": "low"'),
+            "low",
+        ),
+        (lambda text: text.replace('"float64"', '"U99"'), "dtype"),
+        (lambda text: "[" * 100_000, "Cannot read"),
     ],
 )
 def test_other_files_are_refused(result, tmp_path, change, message):
@@ -102,6 +112,24 @@ def test_other_files_are_refused(result, tmp_path, change, message):
     path.write_text(change(path.read_text("utf-8")), "utf-8")
     with pytest.raises(fx.FormalXAIError, match=message):
         fx.Attribution.load(path)
+
+
+def test_a_saved_result_is_refused_or_usable_whatever_field_is_damaged(result, tmp_path):
+    result.save(path := tmp_path / "saved.json")
+    saved = json.loads(path.read_text("utf-8"))
+    short = {"dtype": "float64", "shape": [2], "items": [1, 2]}
+    words = {"dtype": "object", "shape": [3], "items": ["a", None, []]}
+    refused = 0
+    for name, junk in itertools.product(saved, [None, "x", -1, 0.5, [], {}, short, words, {"fraction": "1e999999999"}]):
+        path.write_text(json.dumps(saved | {name: junk}))
+        try:
+            loaded = fx.Attribution.load(path)
+        except fx.FormalXAIError:
+            refused += 1
+        else:
+            assert len(loaded.to_frame()) == 9
+            assert repr(loaded).count("\nrow ") == 3
+    assert refused > 150
 
 
 def test_a_write_that_fails_leaves_the_old_file(tmp_path):
