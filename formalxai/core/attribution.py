@@ -265,7 +265,7 @@ def _facts(row: Attribution) -> Iterator[str]:
         return
     if row.output is not None:
         yield f"{row.output} {_number(row.base_values + row.values.sum())}, from {_number(row.base_values)}"
-    if row.reference_index is not None:
+    if row.reference_index is not None and row.distance is not None:
         yield f"reference row {row.reference_index} at distance {row.distance:.3g}"
     if row.exact or row.alpha is None:
         yield "exact" if row.exact else row.method
