@@ -13,7 +13,7 @@ _HOMES = {
     "core.similarity": ["Bins", "Relative", "Similarity"],
     "importers.importing": ["import_model"],
     "models.truth_table": ["TruthTable"],
-    "oracles.backends": ["model_oracle"],
+    "explainers.model_oracle": ["model_oracle"],
     "oracles.sample": ["SampleOracle"],
     "explanations.queries": [
         "enumerate_explanations",
@@ -26,7 +26,7 @@ _HOMES = {
     "shapley.generic": ["shapley"],
     "shapley.indices": ["power_index"],
     "shapley.nushap": ["nushap"],
-    "shapley.theoretical": ["theoretical_shap"],
+    "explainers.theoretical": ["theoretical_shap"],
     "explainers.nushap": ["NuShapExplainer"],
     "explainers.pairs": ["Comparable", "Similar"],
     "explainers.pairwise": ["PairwiseExplainer"],
@@ -57,11 +57,13 @@ if TYPE_CHECKING:
     from formalxai.core.similarity import Bins as Bins
     from formalxai.core.similarity import Relative as Relative
     from formalxai.core.similarity import Similarity as Similarity
+    from formalxai.explainers.model_oracle import model_oracle as model_oracle
     from formalxai.explainers.nushap import NuShapExplainer as NuShapExplainer
     from formalxai.explainers.pairs import Comparable as Comparable
     from formalxai.explainers.pairs import Similar as Similar
     from formalxai.explainers.pairwise import PairwiseExplainer as PairwiseExplainer
     from formalxai.explainers.removal import RemovalExplainer as RemovalExplainer
+    from formalxai.explainers.theoretical import theoretical_shap as theoretical_shap
     from formalxai.explanations.queries import enumerate_explanations as enumerate_explanations
     from formalxai.explanations.queries import find_axp as find_axp
     from formalxai.explanations.queries import find_cxp as find_cxp
@@ -70,12 +72,10 @@ if TYPE_CHECKING:
     from formalxai.games.base import Game as Game
     from formalxai.importers.importing import import_model as import_model
     from formalxai.models.truth_table import TruthTable as TruthTable
-    from formalxai.oracles.backends import model_oracle as model_oracle
     from formalxai.oracles.sample import SampleOracle as SampleOracle
     from formalxai.shapley.generic import shapley as shapley
     from formalxai.shapley.indices import power_index as power_index
     from formalxai.shapley.nushap import nushap as nushap
-    from formalxai.shapley.theoretical import theoretical_shap as theoretical_shap
 else:
     # `shapley` names both a package and a function. Python binds a package's name once, on its first import, so
     # importing it now and dropping the binding leaves the name to the function.

@@ -11,16 +11,17 @@ from formalxai.analysis.shap_runs import ShapRunner
 from formalxai.core.attribution import SAMPLE_CAVEAT, Attribution, stack
 from formalxai.core.domains import Domains
 from formalxai.core.errors import InputError, check_choice
-from formalxai.core.parallel import check_jobs, run_all
+from formalxai.core.parallel import Workers
 from formalxai.core.runtime import Deadline, RandomState, row_seed, to_seed
 from formalxai.core.schema import Array
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table
 from formalxai.explainers.nushap import RowScorer, gather
+from formalxai.families import oracle_for
 from formalxai.importers.importing import as_black_box, as_given
-from formalxai.oracles.backends import oracle_for
+from formalxai.oracles.base import Oracle
 from formalxai.oracles.sample import SampleOracle
-from formalxai.problems.problem import Problem, Setting
+from formalxai.problems.setting import Setting
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request
 
@@ -92,7 +93,7 @@ def compare(
     itself. `output` and `target` say what shap explains: `output="prediction"` is the class as a number.
     """
     check_choice("scope", scope, ("sample", "model"))
-    check_jobs(n_jobs)
+    workers = Workers(n_jobs, scheduler)
     model, tolerances, seed = as_given(model), as_similarity(similarity), to_seed(random_state)
     black_box, scorer = as_black_box(model), RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed, time_limit)
     if black_box.is_regressor:
@@ -117,7 +118,7 @@ def compare(
         found = runner(point, column, row_seed(seed, point))
         start = predicted = time.perf_counter()
         if scope == "model":
-            oracle = oracle_for(Problem(setting.model, row, space, tolerances), "auto")
+            oracle: Oracle = oracle_for(setting.problem_of(row, space))
         else:
             predictions, predicted = black_box.predict(found.queried, schema), time.perf_counter()
             sample = Table(found.queried, schema, narrow, row.flags)
@@ -141,9 +142,7 @@ def compare(
         return ours, theirs, seconds
 
     items = ((rows.take([i]), int(columns[i]), classes[i]) for i in range(len(rows)))
-    ours, theirs, seconds = zip(
-        *run_all(run, items, len(rows), label="Comparing", n_jobs=n_jobs, scheduler=scheduler), strict=True
-    )
+    ours, theirs, seconds = zip(*workers.map(run, items, len(rows), "Comparing"), strict=True)
     signed = [_overlap(a, b.values) for a, b in zip(ours, theirs, strict=True)]
     absolute = [_overlap(a, np.abs(b.values)) for a, b in zip(ours, theirs, strict=True)]
     overlaps = [

@@ -60,20 +60,17 @@ def explain(top: int, **options: Any) -> None:
 
 
 def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[str, Any]) -> "fx.Attribution":
-    from formalxai.core.parallel import check_jobs, run_all
+    from formalxai.core.parallel import Workers
     from formalxai.core.runtime import Deadline, to_seed
     from formalxai.explainers.nushap import RowScorer, gather
     from formalxai.shapley.guarantee import Accuracy
     from formalxai.shapley.nushap import Request
 
-    check_jobs(options["n_jobs"])
+    workers = Workers(options["n_jobs"], options["scheduler"])
     request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
     scorer = RowScorer(request, to_seed(options["random_state"]), options["time_limit"])
-    where = {name: options[name] for name in ("n_jobs", "scheduler")}
     return gather(
-        run_all(
-            lambda row: scorer(oracle_of(row), Deadline(scorer.time_limit)), rows, len(rows), label="nuSHAP", **where
-        )
+        workers.map(lambda row: scorer(oracle_of(row), Deadline(scorer.time_limit)), rows, len(rows), "nuSHAP")
     )
 
 

@@ -1,13 +1,17 @@
 """What compiled kernels share: the decorator, bit instructions and a random stream."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
+
+from formalxai.core.kernel_cache import KernelCache
+from formalxai.core.runtime import CLOCK
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,11 +22,24 @@ signed = cast(Callable[[Any], int], np.int64)  # numba's `int` keeps a number's 
 
 
 def compiled(function: F, **options: bool) -> F:
-    """Compile on first use, and keep the machine code on disk if there is anywhere to write it."""
-    try:
-        return cast(F, njit(function, cache=True, error_model="numpy", **options))
-    except RuntimeError:
-        return cast(F, njit(function, error_model="numpy", **options))
+    """A kernel: it is compiled on first use, kept on disk if there is anywhere to write it, and releases the GIL."""
+    kernel = njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError, OSError):
+        kernel._cache = KernelCache(function)
+    return cast(F, kernel)
+
+
+class _StopTheClock(event.Listener):  # type: ignore[misc]
+    """Compiling happens once, and is not a query's own work, so no time limit counts it."""
+
+    def on_start(self, _event: Any) -> None:
+        CLOCK.stop()
+
+    def on_end(self, _event: Any) -> None:
+        CLOCK.resume()
+
+
+event.register("numba:compiler_lock", _StopTheClock())
 
 
 def compiled_lean(function: F) -> F:

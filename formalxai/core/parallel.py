@@ -1,15 +1,17 @@
 """Run one function over many items: here, in worker processes, or on a Dask cluster."""
 
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
-from formalxai.core.errors import InputError, first_line, require
+from formalxai.core.errors import InputError, Option, first_line, require
 from formalxai.core.schema import Array
 
 Item = TypeVar("Item")
@@ -17,31 +19,32 @@ Result = TypeVar("Result")
 
 _QUIET_SECONDS = 1.0
 _loaded: dict[str, Callable[[Any], Any]] = {}  # in a worker: the function of the current run
+_loading = threading.Lock()
 
 
-def check_jobs(n_jobs: int | None) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs must be None, a number of processes, or -1 for all cores, not {n_jobs!r}.")
+@dataclass(frozen=True)
+class Workers:
+    """Where work runs: in `n_jobs` threads or processes, or on the Dask cluster whose address is `scheduler`."""
 
+    n_jobs: int | None = None
+    scheduler: str | None = None
 
-def run_all(
-    function: Callable[[Item], Result],
-    items: Iterable[Item],
-    count: int,
-    *,
-    label: str,
-    n_jobs: int | None = None,
-    scheduler: str | None = None,
-) -> list[Result]:
-    """The results in the items' order. The function, with the model that it holds, reaches each worker once."""
-    results: Iterable[Result]
-    if scheduler is not None:
-        results = _on_cluster(function, items, scheduler)
-    elif n_jobs in (None, 1) or count < 2:
-        results = map(function, items)
-    else:
-        results = _in_processes(function, items, n_jobs)
-    return list(_with_progress(results, count, label))
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise InputError(
+                Option("n_jobs"), f" must be None, a number of workers, or -1 for all cores, not {self.n_jobs!r}."
+            )
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item], count: int, label: str) -> list[Result]:
+        """The results in the items' order. The function, with the model that it holds, reaches each worker once."""
+        results: Iterable[Result]
+        if self.scheduler is not None:
+            results = _on_cluster(function, items, self.scheduler)
+        elif self.n_jobs in (None, 1) or count < 2:
+            results = map(function, items)
+        else:
+            results = _in_processes(function, items, self.n_jobs)
+        return list(_with_progress(results, count, label))
 
 
 def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
@@ -70,9 +73,10 @@ def _on_cluster(function: Callable[[Item], Result], items: Iterable[Item], sched
 def _call(run: str, pickled: Array | bytes, item: Any) -> Any:
     import cloudpickle
 
-    if (function := _loaded.get(run)) is None:
-        _loaded.clear()
-        function = _loaded[run] = cloudpickle.loads(bytes(pickled))
+    with _loading:
+        if (function := _loaded.get(run)) is None:
+            _loaded.clear()
+            function = _loaded[run] = cloudpickle.loads(bytes(pickled))
     return function(item)
 
 
@@ -81,8 +85,6 @@ def _with_progress(results: Iterable[Result], total: int, label: str) -> Iterato
     if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
         yield from results
         return
-    from threading import Timer
-
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -94,7 +96,7 @@ def _with_progress(results: Iterable[Result], total: int, label: str) -> Iterato
         redirect_stdout=False,
         get_time=time.monotonic,
     )
-    task, timer = bar.add_task(label, total=total), Timer(_QUIET_SECONDS, bar.start)
+    task, timer = bar.add_task(label, total=total), threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
         for result in results:

@@ -1,6 +1,7 @@
 """Deadlines and seeds."""
 
 import math
+import threading
 import time
 import zlib
 from numbers import Real
@@ -8,10 +9,38 @@ from typing import TypeAlias
 
 import numpy as np
 
-from formalxai.core.errors import InputError, TimeLimitError, check_count
+from formalxai.core.errors import InputError, Option, TimeLimitError, UndecidedError, check_count
 from formalxai.core.schema import Array
 
 RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+
+
+class Clock:
+    """Seconds that pass, except while some thread has stopped them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stops = 0
+        self._state: tuple[float, float | None] = (0.0, None)  # the seconds left out, and when it was stopped
+
+    def now(self) -> float:
+        left_out, stopped_at = self._state
+        return (time.monotonic() if stopped_at is None else stopped_at) - left_out
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stops += 1
+            if self._stops == 1:
+                self._state = (self._state[0], time.monotonic())
+
+    def resume(self) -> None:
+        with self._lock:
+            self._stops -= 1
+            if self._stops == 0:
+                self._state = (time.monotonic() - self.now(), None)
+
+
+CLOCK = Clock()
 
 
 class Deadline:
@@ -19,17 +48,42 @@ class Deadline:
 
     def __init__(self, seconds: float | None = None) -> None:
         if seconds is not None and not (isinstance(seconds, Real) and seconds > 0):
-            raise InputError(f"time_limit must be a positive number of seconds, or None, not {seconds!r}.")
+            raise InputError(Option("time_limit"), f" must be a positive number of seconds, or None, not {seconds!r}.")
         self.seconds = math.inf if seconds is None else float(seconds)
-        self._end = time.monotonic() + self.seconds
+        self._end = CLOCK.now() + self.seconds
 
     @property
     def remaining(self) -> float:
-        return self._end - time.monotonic()
+        return self._end - CLOCK.now()
 
     def check(self) -> None:
-        if time.monotonic() >= self._end:
-            raise TimeLimitError(f"No answer within the time limit of {self.seconds:g} s. Raise time_limit.")
+        """Raise once it has come. Long work calls this after each slice, and slices depend on the work alone."""
+        if CLOCK.now() >= self._end:
+            raise TimeLimitError(
+                f"No answer within the time limit of {self.seconds:g} s. Raise ", Option("time_limit"), "."
+            )
+
+
+class OutOfWorkError(UndecidedError):
+    """An attempt has used up its `WorkLimit`, or has been called off."""
+
+
+class WorkLimit(Deadline):
+    """A deadline that also comes after so many checks. Unlike the clock, that count is the same on every machine."""
+
+    def __init__(self, outer: Deadline, checks: float = math.inf) -> None:
+        self.seconds, self._end = outer.seconds, outer._end
+        self._outer, self._checks_left, self._called_off = outer, checks, False
+
+    def call_off(self) -> None:
+        """From any thread, make the next check raise."""
+        self._called_off = True
+
+    def check(self) -> None:
+        self._outer.check()
+        self._checks_left -= 1
+        if self._checks_left < 0 or self._called_off:
+            raise OutOfWorkError("The attempt ended without an answer.")
 
 
 NEVER = Deadline()

@@ -8,12 +8,11 @@ import numpy as np
 from formalxai.core.domains import Domains
 from formalxai.core.schema import Feature, show
 from formalxai.core.similarity import Similarity
-from formalxai.formulas.cnf import TreeCnf, require_trees
+from formalxai.families import family_of
+from formalxai.formulas.cnf import TreeCnf
 from formalxai.formulas.integer_sums import whole_goals
-from formalxai.models.trees import TreeEnsemble
-from formalxai.problems.grid import Grid
-from formalxai.problems.leaf_gaps import Goal
-from formalxai.problems.problem import Problem, Setting
+from formalxai.problems.problem import Problem
+from formalxai.problems.setting import Setting
 
 
 def dimacs(
@@ -28,7 +27,7 @@ def dimacs(
     """CNF that is unsatisfiable only if the `fixed` features are sufficient. Variable j + 1 fixes feature j."""
     problem = Setting(model, data, domains, similarity).problem(instance)
     cnf, flags = _structure(problem, fixed)
-    for flag, goal in zip(flags, whole_goals(problem), strict=True):
+    for flag, goal in zip(flags, whole_goals(cnf.grid), strict=True):
         cnf.require_at_most(flag, *cnf.losses(goal))
     lines = [*_comments("c", problem, "UNSAT", "SAT", _legend(problem, cnf)), f"p cnf {cnf.top} {len(cnf.clauses)}"]
     return _text([*lines, *(_numbers(*clause) for clause in cnf.clauses)])
@@ -46,7 +45,7 @@ def wcnf(
     """Weighted CNF whose least cost is above the budget in its header only if the `fixed` features are sufficient."""
     problem = Setting(model, data, domains, similarity).problem(instance)
     cnf, flags = _structure(problem, fixed)
-    losses = [cnf.losses(goal) for goal in whole_goals(problem)]
+    losses = [cnf.losses(goal) for goal in whole_goals(cnf.grid)]
     budget = max([0, *(loss.budget for loss in losses)])
     soft: list[tuple[int, ...]] = []
     for flag, loss in zip(flags, losses, strict=True):
@@ -69,70 +68,49 @@ def smtlib(
     similarity: Similarity | None = None,
 ) -> str:
     """An SMT-LIB script that answers unsat only if the `fixed` features are sufficient. `fixed<j>` fixes feature j."""
-    from pysmt.smtlib.printers import to_smtlib
-
-    from formalxai.formulas.smt import SmtFormula
-
     problem = Setting(model, data, domains, similarity).problem(instance)
-    formula = SmtFormula(problem)
-    if isinstance(problem.model, TreeEnsemble):
-        flags = [formula.tree_goal(f"goal{g}", goal) for g, goal in enumerate(whole_goals(problem))]
-    else:
-        flags = [formula.linear_goal(f"goal{g}", goal, goal.low) for g, goal in enumerate(problem.goals)]
-    held = [formula.fixed[j] for j in np.flatnonzero(problem.schema.mask(fixed))]
+    formula = family_of(problem.model).smt_formula(problem)
     legend = [f"x{j}: {name}; fixed{j}: {problem.near.condition(j)}" for j, name in enumerate(problem.schema.names)]
-    legend += [f"goal{g}: {_describe(problem, goal)}" for g, goal in enumerate(problem.goals)]
+    legend += [f"goal{g}: {goal.meaning}" for g, goal in enumerate(problem.goals)]
     lines = _comments(";", problem, "unsat", "sat", [*legend, *_categories(problem)])
-    lines.append(f"(set-logic {'QF_LIRA' if problem.free.integer.any() else 'QF_LRA'})")
-    with formula.environment:
-        lines += [f"(declare-const {symbol} {symbol.symbol_type()})" for symbol in formula.make.get_all_symbols()]
-        for assertion in (*formula.assertions, formula.make.Or(flags), *held):
-            lines.append(f"(assert {to_smtlib(assertion, daggify=False)})")
-    return _text([*lines, "(check-sat)"])
+    goals = [f"goal{g}" for g in range(len(problem.goals))]
+    some_goal = f"(or {' '.join(goals)})" if len(goals) > 1 else next(iter(goals), "false")
+    held = [f"(assert fixed{j})" for j in np.flatnonzero(problem.schema.mask(fixed))]
+    return _text(
+        [*lines, f"(set-logic {formula.logic})", formula.script(), f"(assert {some_goal})", *held, "(check-sat)"]
+    )
 
 
-def _structure(problem: Problem, fixed: Iterable[Feature]) -> tuple[TreeCnf, list[int]]:
+def _structure(problem: Problem[Any], fixed: Iterable[Feature]) -> tuple[TreeCnf, list[int]]:
     """The trees, the fixed features, and a variable for each goal, of which some must hold."""
-    require_trees(problem)
-    grid = Grid(problem)
-    cnf = TreeCnf(grid, range(len(grid.model.nodes.roots)))
-    flags = [cnf.variable(_describe(problem, goal)) for goal in problem.goals]
+    cnf = family_of(problem.model).cnf(problem)
+    flags = [cnf.variable(goal.meaning) for goal in problem.goals]
     cnf.add(*flags)
     for j in np.flatnonzero(problem.schema.mask(fixed)).tolist():
         cnf.add(j + 1)
     return cnf, flags
 
 
-def _describe(problem: Problem, goal: Goal) -> str:
-    classes = problem.model.black_box.classes
-    if problem.is_lone_tree:
-        return "the prediction changes"
-    if classes is None:
-        return f"the prediction is {'above' if goal.plus == 0 else 'below'} the tolerance"
-    return f"class {show(classes[goal.plus + (min(goal.plus, goal.minus) < 0)])} overtakes the predicted class"
-
-
-def _legend(problem: Problem, cnf: TreeCnf) -> list[str]:
+def _legend(problem: Problem[Any], cnf: TreeCnf) -> list[str]:
     return [*(f"{variable}: {meaning}" for variable, meaning in sorted(cnf.legend.items())), *_categories(problem)]
 
 
-def _categories(problem: Problem) -> list[str]:
+def _categories(problem: Problem[Any]) -> list[str]:
     columns = [problem.schema.columns[j] for j in problem.schema.categorical]
     return [f"Categories of {c.name}, from 0: {', '.join(map(show, c.categories or ()))}" for c in columns]
 
 
-def _comments(mark: str, problem: Problem, proof: str, candidate: str, legend: list[str]) -> list[str]:
+def _comments(mark: str, problem: Problem[Any], proof: str, candidate: str, legend: list[str]) -> list[str]:
     """Escaping keeps the user's names on their lines, and the file in ASCII."""
     lines = [
         f"Can the prediction {show(problem.prediction)} change while the fixed features stay as they are?",
         f"{proof} is conclusive: they are sufficient.",
     ]
-    if problem.is_lone_tree:
+    if problem.model.is_exact:
         lines.append(f"{candidate} is conclusive too, since one tree takes no arithmetic.")
     else:
-        sums = "in whole numbers, rounded toward a change" if isinstance(problem.model, TreeEnsemble) else "exact"
         lines += [
-            f"Sums are {sums}, with a margin of {problem.slack:.1e} a score for the library's own rounding.",
+            f"Any rounding of ours favours a change, and a slack of {problem.slack:.1e} a margin covers the library's.",
             f"{candidate} gives a candidate only: confirm it with the model's predict.",
         ]
     escaped = (line.replace("≤", "<=").encode("unicode_escape").decode() for line in (*lines, *legend))

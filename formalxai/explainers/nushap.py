@@ -9,21 +9,21 @@ import numpy as np
 from formalxai.core.attribution import Attribution, stack, warn_of_notes
 from formalxai.core.domains import Domains, Space
 from formalxai.core.errors import FormalXAIWarning, InputError, NoExplanationError, check_choice, check_count
-from formalxai.core.parallel import check_jobs, run_all
+from formalxai.core.parallel import Workers
 from formalxai.core.runtime import Deadline, RandomState, row_seed, to_seed
 from formalxai.core.schema import Array
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table
 from formalxai.explainers.guided import GuidedSample
+from formalxai.families import BACKENDS, oracle_for
 from formalxai.importers.importing import as_black_box, as_given
-from formalxai.models.base import ImportedModel
 from formalxai.models.black_box import BlackBox
-from formalxai.oracles.backends import BACKENDS, oracle_for
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.sample import SampleOracle
-from formalxai.problems.problem import Problem, Setting
-from formalxai.shapley.guarantee import Accuracy, Scores
+from formalxai.problems.setting import Setting
+from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request, attribution, score
+from formalxai.shapley.scores import Scores
 
 
 class NuShapExplainer:
@@ -66,10 +66,9 @@ class NuShapExplainer:
         check_choice("sample", sample, ("guided", "data"))
         check_choice("backend", backend, BACKENDS)
         check_count("budget", budget)
-        check_jobs(n_jobs)
         Deadline(time_limit)
         self._scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state), time_limit)
-        self._n_jobs, self._scheduler = n_jobs, scheduler
+        self._workers = Workers(n_jobs, scheduler)
         self._scope: _ModelScope | _SampleScope
         if scope == "model":
             self._scope = _ModelScope(Setting(model, data, domains, similarity), backend)
@@ -93,7 +92,7 @@ class NuShapExplainer:
             return scorer(*scope.oracle(*item, scorer))
 
         rows = scope.read(X)
-        return gather(run_all(explain, rows, len(rows), label="nuSHAP", n_jobs=self._n_jobs, scheduler=self._scheduler))
+        return gather(self._workers.map(explain, rows, len(rows), "nuSHAP"))
 
 
 @dataclass(frozen=True)
@@ -128,9 +127,8 @@ class _ModelScope:
         return [(table.take([row]), space) for row in range(len(table))]
 
     def oracle(self, row: Table, space: Space, scorer: RowScorer) -> tuple[Oracle, Deadline]:
-        model: ImportedModel = self._setting.model
-        oracle = oracle_for(Problem(model, row, space, self._setting.similarity), self._backend)
-        return oracle, Deadline(scorer.time_limit)
+        deadline = Deadline(scorer.time_limit)
+        return oracle_for(self._setting.problem_of(row, space), self._backend), deadline
 
 
 class _SampleScope:

@@ -6,11 +6,14 @@ import numpy as np
 
 from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.errors import InputError
-from formalxai.core.runtime import RandomState
-from formalxai.core.schema import object_array
+from formalxai.core.parallel import Workers
+from formalxai.core.runtime import RandomState, to_seed
 from formalxai.explainers.neighbours import NONE, Matcher
+from formalxai.explainers.outputs import ModelOutput
 from formalxai.explainers.pairs import Pairs
-from formalxai.explainers.routes import Router, Sheet
+from formalxai.explainers.replacement import Replacement, replacement_scores
+from formalxai.explainers.through_predictions import Effort
+from formalxai.shapley.scores import blank_scores
 
 _NO_COMPARABLE = "No other row of the data is comparable, so there are no scores. Loosen the rule, or give a reference."
 
@@ -46,29 +49,25 @@ class PairwiseExplainer:
         n_jobs: int | None = None,
         scheduler: str | None = None,
     ) -> None:
-        self._router, self._target = (
-            Router(model, output, method, budget, alpha, random_state, n_jobs, scheduler),
-            target,
-        )
-        self._data = None if data is None else self._router.read(data, "data")
-        self._matcher = None if self._data is None else Matcher(pairs, data, self._data, skip_equal, self._router.seed)
+        self._effort = Effort(method, budget, alpha, to_seed(random_state), Workers(n_jobs, scheduler))
+        self._output = ModelOutput(model, output, use_import=method != "kernel")
+        self._target = target
+        self._data = None if data is None else self._output.read(data, "data")
+        self._matcher = None if self._data is None else Matcher(pairs, data, self._data, skip_equal, self._effort.seed)
 
     def __call__(self, X: Any, reference: Any = None) -> Attribution:
         """`reference` is one row for all of `X`, or one for each. Without it, references come from the data."""
-        router, data = self._router, self._data
-        rows = router.read(X, "X", None if data is None else data.schema)
+        output, data = self._output, self._data
+        rows = output.read(X, "X", None if data is None else data.schema)
         points, index, distance = rows.points(), None, None
         if reference is not None:
-            others = router.read(reference, "reference", rows.schema)
+            others = output.read(reference, "reference", rows.schema)
             if len(others) not in (1, len(rows)):
                 raise InputError(
                     f"reference has {len(others)} rows. Give one, or one for each of the {len(rows)} in X."
                 )
-            schema, references, paired = (
-                others.schema,
-                np.broadcast_to(others.points(), points.shape),
-                np.ones(len(rows), bool),
-            )
+            schema, paired = others.schema, np.ones(len(rows), bool)
+            references = np.broadcast_to(others.points(), points.shape)
         elif data is None or self._matcher is None:
             raise InputError(
                 "There is nothing to compare with. Pass data to the explainer, or a reference to this call."
@@ -77,26 +76,24 @@ class PairwiseExplainer:
             index, distance = self._matcher(X, rows)
             others, schema, paired = data, rows.schema, index != NONE
             references = np.where(paired[:, None], data.points(index), np.nan)
-        columns, classes = router.black_box.targets(self._target, points, schema, router.output)
-        sheet = Sheet.blank(*points.shape)
+        columns, classes = output.black_box.targets(self._target, points, schema, output.name)
+        scores = blank_scores(*points.shape)
+        scores.note[~paired] = _NO_COMPARABLE
         if paired.any():
             narrow = rows.narrow | others.narrow
-            scored = router.replace(
-                points[paired], references[paired, None], np.ones(1), columns[paired], schema, narrow
-            )
-            sheet.fill(paired, tuple(vars(scored).values()))
+            task = Replacement(points[paired], references[paired, None], np.ones(1), columns[paired], schema, narrow)
+            scores.fill(paired, replacement_scores(task, output, self._effort))
         result = Attribution(
-            **vars(sheet),
+            **scores._asdict(),
             data=schema.values(points),
             reference=schema.values(references),
             target=classes,
-            note=object_array(["", _NO_COMPARABLE])[1 - paired],
             reference_index=index,
             distance=distance,
             feature_names=schema.names,
             game="pairwise",
-            output=router.output,
-            alpha=router.alpha,
-            seed=router.seed,
+            output=output.name,
+            alpha=self._effort.alpha,
+            seed=self._effort.seed,
         )
         return warn_of_notes(result)

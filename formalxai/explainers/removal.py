@@ -15,15 +15,20 @@ from formalxai.core.errors import (
     first_line,
     require,
 )
-from formalxai.core.runtime import RandomState
+from formalxai.core.parallel import Workers
+from formalxai.core.runtime import RandomState, to_seed
 from formalxai.core.schema import Array, Schema
 from formalxai.explainers.backgrounds import background
 from formalxai.explainers.embedding import Embedding
-from formalxai.explainers.routes import Router, Sheet
+from formalxai.explainers.outputs import ModelOutput
+from formalxai.explainers.replacement import Replacement, replacement_scores
+from formalxai.explainers.through_predictions import Effort, Games, through_predictions
 from formalxai.games.base import Game
 from formalxai.games.hybrids import ConditionalGame, Output
 from formalxai.models.boosters import Booster
+from formalxai.shapley.scores import Scores, blank_scores, exact_scores
 
+_CONDITIONAL_COST = 4  # about how many background rows keep a weight, for one coalition
 _ABBREVIATIONS = {
     "B0": "zero",
     "BM": "median",
@@ -65,15 +70,14 @@ class RemovalExplainer:
         if n_background is not None:
             check_count("n_background", n_background)
         self._removal, self._target = _ABBREVIATIONS.get(removal, removal), target
-        structural = self._removal not in ("tree", "conditional")
-        self._router = router = Router(
-            model, output, method, budget, alpha, random_state, n_jobs, scheduler, structural=structural
-        )
-        self._data = router.read(data, "data")
+        self._effort = Effort(method, budget, alpha, to_seed(random_state), Workers(n_jobs, scheduler))
+        use_import = self._removal not in ("tree", "conditional") and method != "kernel"
+        self._output = ModelOutput(model, output, use_import=use_import)
+        self._data = self._output.read(data, "data")
         if self._removal == "tree":
-            self._tree_explainer = _tree_explainer(router.black_box.source)
+            self._tree_explainer = _tree_explainer(self._output.black_box.source)
             return
-        self._background, self._weights = background(self._removal, self._data, n_background, router.seed)
+        self._background, self._weights = background(self._removal, self._data, n_background, self._effort.seed)
         if self._removal == "conditional":
             self._embedding = Embedding(self._data, scale=True)
             if self._embedding.is_sparse or len(self._embedding.owners) > 2_000:
@@ -81,32 +85,33 @@ class RemovalExplainer:
             self._covariance = np.atleast_2d(np.cov(self._embedding(self._data.values), rowvar=False, ddof=0))
 
     def __call__(self, X: Any) -> Attribution:
-        router, rows = self._router, self._router.read(X, "X", self._data.schema)
+        output, rows = self._output, self._output.read(X, "X", self._data.schema)
         points, schema = rows.points(), rows.schema
-        columns, classes = router.black_box.targets(self._target, points, schema, router.output)
+        columns, classes = output.black_box.targets(self._target, points, schema, output.name)
         if self._removal == "tree":
-            sheet = self._through_shap(points, columns, schema)
+            scores = self._through_shap(points, columns, schema)
         elif self._removal == "conditional":
             game = partial(_conditional_game, self._background, self._embedding, self._covariance)
-            sheet = router.play(game, lambda rows: (points[rows],), np.ones(points.shape, bool), 4, columns, schema)
+            every_feature = np.ones(points.shape, bool)
+            games = Games(lambda some: partial(game, points[some]), every_feature, _CONDITIONAL_COST, columns, schema)
+            scores = through_predictions(games, output, self._effort)
         else:
-            sheet = router.replace(
-                points, self._background[None], self._weights, columns, schema, rows.narrow | self._data.narrow
-            )
+            narrow = rows.narrow | self._data.narrow
+            task = Replacement(points, self._background[None], self._weights, columns, schema, narrow)
+            scores = replacement_scores(task, output, self._effort)
         return Attribution(
-            **vars(sheet),
+            **scores._asdict(),
             data=schema.values(points),
             target=classes,
-            note=np.full(len(points), "", object),
             feature_names=schema.names,
             game=self._removal,
-            output=router.output,
-            alpha=router.alpha,
-            seed=router.seed,
+            output=output.name,
+            alpha=self._effort.alpha,
+            seed=self._effort.seed,
         )
 
-    def _through_shap(self, points: Array, columns: Array, schema: Schema) -> Sheet:
-        black_box, output, rows = self._router.black_box, self._router.output, np.arange(len(points))
+    def _through_shap(self, points: Array, columns: Array, schema: Schema) -> Scores:
+        black_box, output, rows = self._output.black_box, self._output.name, np.arange(len(points))
         values = np.asarray(self._tree_explainer.shap_values(schema.decode(points), check_additivity=False), float)
         base = np.ravel(self._tree_explainer.expected_value).astype(float)
         if values.ndim == 3:
@@ -122,13 +127,13 @@ class RemovalExplainer:
                 f"The scores of shap's TreeExplainer do not add up to this model's {output}. For boosted trees it "
                 "explains the margin: use output='raw'. Otherwise shap misreads the model: use removal='marginal'."
             )
-        sheet = Sheet.blank(*points.shape)
-        sheet.fill(rows, (values, values, values, base, True, "shap", 0))
-        return sheet
+        scores = blank_scores(*points.shape)
+        scores.fill(rows, exact_scores(values, "shap", 0, base))
+        return scores
 
 
 def _conditional_game(
-    others: Array, embedding: Embedding, covariance: Array, output: Output, rows: Array, _players: Array
+    others: Array, embedding: Embedding, covariance: Array, rows: Array, output: Output, _players: Array
 ) -> Game:
     return ConditionalGame(
         output, rows, others, embedding(rows)[:, None] - embedding(others), embedding.owners, covariance

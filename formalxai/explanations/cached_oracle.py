@@ -32,7 +32,7 @@ class CachedOracle:
     """An oracle with a memory. `cxps` holds difference sets of counterexamples, and `axps` sufficient sets."""
 
     def __init__(self, oracle: Oracle, deadline: Deadline) -> None:
-        self.oracle, self.deadline, self.calls = oracle, deadline, 0
+        self.oracle, self.deadline, self.calls = oracle.for_query(), deadline, 0
         self.cxps, self.axps = SetStore(oracle.n_features), SetStore(oracle.n_features)
         self.candidates = oracle.candidates()
 

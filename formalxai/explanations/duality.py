@@ -9,7 +9,7 @@ import numpy as np
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import CachedOracle, SetStore, trim_hitting_set
-from formalxai.oracles.sat_solver import new_solver, solve
+from formalxai.oracles.sat_solver import new_solver, off_main_thread, solve
 
 
 class HittingSets:
@@ -36,6 +36,9 @@ class HittingSets:
 
     def smallest(self, deadline: Deadline) -> Array | None:
         """Constraints are only ever added, so the least size never falls between calls."""
+        return off_main_thread(self._smallest, deadline)
+
+    def _smallest(self, deadline: Deadline) -> Array | None:
         from pysat.card import ITotalizer
 
         if self._counter is None:

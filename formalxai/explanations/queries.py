@@ -15,7 +15,7 @@ from formalxai.core.schema import Array, printable, show
 from formalxai.core.similarity import describe
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations, smallest_axp, smallest_cxp
-from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
+from formalxai.oracles.base import Oracle, check_oracle
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ def find_cxp(oracle: Oracle, *, smallest: bool = False, time_limit: float | None
     cache = _start(oracle, time_limit)
     if (differs := cache.ask(np.zeros(oracle.n_features, bool))) is None:
         raise NoExplanationError(f"No point in the {_where(oracle)} gets another prediction, so there is no CXp.")
-    if isinstance(oracle, ListingOracle):
-        free = unpack(oracle.sets[sizes(oracle.sets).argmin()], oracle.n_features)
+    if (sets := oracle.listed_cxps()) is not None:
+        free = unpack(sets[sizes(sets).argmin()], oracle.n_features)
     else:
         free = smallest_cxp(cache) if smallest else cache.shrink_to_cxp(differs.copy())
-    return _cxp(oracle, free, cache.deadline)
+    return _cxp(cache.oracle, free, cache.deadline)
 
 
 def enumerate_explanations(
@@ -79,7 +79,7 @@ def enumerate_explanations(
             if count == limit:
                 complete = False
                 break
-            found[is_axp].append(_axp(oracle, members) if is_axp else _cxp(oracle, members, cache.deadline))
+            found[is_axp].append(_axp(oracle, members) if is_axp else _cxp(cache.oracle, members, cache.deadline))
     except TimeLimitError:
         complete = False
     axps, cxps = (tuple(sorted(found[kind], key=lambda features: (len(features), features))) for kind in (True, False))
@@ -89,8 +89,8 @@ def enumerate_explanations(
 def relevant_features(oracle: Oracle, *, time_limit: float | None = None) -> FeatureSet:
     """The features that are in some AXp, which are those in some CXp. Exactly they have a nuSHAP score above 0."""
     cache = _start(oracle, time_limit)
-    if isinstance(oracle, ListingOracle):
-        relevant = union(oracle.sets[minimal(oracle.sets, deadline=cache.deadline)], oracle.n_features)
+    if (sets := oracle.listed_cxps()) is not None:
+        relevant = union(sets[minimal(sets, deadline=cache.deadline)], oracle.n_features)
     else:
         relevant = np.zeros(oracle.n_features, bool)
         for members in _evidence(cache, relevant):
@@ -142,9 +142,9 @@ def _axp(oracle: Oracle, fixed: Array, *, proven: bool = True) -> FeatureSet:
 
 
 def _cxp(oracle: Oracle, free: Array, deadline: Deadline) -> FeatureSet:
-    found, schema = oracle.witness(~free, deadline), oracle.near.schema
-    assert found is not None, "a CXp has a counterexample"
-    point, prediction = found
+    schema = oracle.near.schema
+    point, prediction = oracle.witness(~free, deadline)
+    assert point is not None, "a CXp has a counterexample"
     changes = " AND ".join(
         f"{column.name} changes from {show(column.value(oracle.near.instance[j]))} to {show(column.value(point[j]))}"
         for j, column in enumerate(schema.columns)

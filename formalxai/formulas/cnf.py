@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.core.errors import UnsupportedModelError
+from formalxai.core.runtime import NEVER, Deadline
 from formalxai.core.schema import Array, show
 from formalxai.formulas.clauses import Clauses
 from formalxai.formulas.integer_sums import WholeGoal
-from formalxai.models.trees import TreeEnsemble, directions
-from formalxai.problems.cells import tests_by_feature
+from formalxai.models.nodes import directions
 from formalxai.problems.grid import Grid
-from formalxai.problems.problem import Problem
 
 
 class Losses(NamedTuple):
@@ -29,27 +28,67 @@ class Losses(NamedTuple):
 
 
 class TreeCnf(Clauses):
-    def __init__(self, grid: Grid, trees: Iterable[int]) -> None:
+    def __init__(self, grid: Grid, trees: Iterable[int], deadline: Deadline = NEVER) -> None:
         names = grid.problem.schema.names
         super().__init__(len(names))
         self.legend |= {j + 1: f"{name} is fixed: {grid.problem.near.condition(j)}" for j, name in enumerate(names)}
-        self._grid, self._tests = grid, np.zeros(len(grid.model.values), np.int64)
+        self.grid, self._tests = grid, np.zeros(len(grid.model.values), np.int64)
         self._ladders: dict[int, tuple[list[int], list[int]]] = {}
+        self._is_cell: dict[int, int] = {}  # a literal for each special cell
+        self._up_to_or_special: dict[int, int] = {}  # by rung
         self.leaves: dict[int, dict[int, int]] = {}  # by tree, from each reachable leaf to its literal
         trees = list(trees)
-        for feature, nodes in enumerate(tests_by_feature(grid.model)):
+        for feature, nodes in enumerate(grid.model.tests_by_feature):
             if len(nodes := nodes[np.isin(grid.model.tree_of[nodes], trees)]):
+                deadline.check()
                 self._add_ladder(feature)
                 self._add_tests(feature, nodes)
         for tree in trees:
+            deadline.check()
             self._add_tree(tree)
 
-    def cells(self, assignment: Array) -> Array:
-        """The point that an assignment, with a truth value at each variable's position, stands for."""
-        chosen = self._grid.home.copy()
+    def cells(self, assignment: Array, allowed: Array | None = None) -> Array:
+        """The point that an assignment, with a truth value at each variable's position, stands for.
+
+        A feature that no tree tests stays in the instance's cell, or else takes its first `allowed` one.
+        """
+        chosen, start = self.grid.home.copy(), self.grid.cells.start
+        if allowed is not None:
+            for feature in np.flatnonzero(~allowed[chosen]).tolist():
+                chosen[feature] = start[feature] + allowed[start[feature] :].argmax()
         for feature, (cells, rungs) in self._ladders.items():
             chosen[feature] = cells[assignment[rungs].argmax()]
         return chosen
+
+    def allow_regions(self) -> None:
+        """Add the literals that `confining` needs."""
+        for feature, (cells, rungs) in self._ladders.items():
+            n_ordered = bisect_left(cells, self.grid.cells.special[feature])
+            for k, (lower, rung) in enumerate(pairwise([-self.true, *rungs])):
+                if feature in self.grid.problem.free.listed:
+                    self._is_cell[cells[k]] = self.all_of([rung, -lower])
+                elif k < n_ordered:
+                    self._up_to_or_special[rung] = self.any_of([rung, -rungs[n_ordered - 1]])
+
+    def confining(self, allowed: Array) -> list[int]:
+        """Assumptions that keep the point in the `allowed` cells. Those of a range must be consecutive."""
+        assumptions = []
+        for cells, rungs in self._ladders.values():
+            assumptions += [-self._is_cell[cell] for cell in cells if cell in self._is_cell and not allowed[cell]]
+            ordered = [cell for cell in cells if cell not in self._is_cell]
+            kept = np.flatnonzero(allowed[ordered])
+            if len(kept) and kept[-1] - kept[0] >= len(kept):
+                raise UnsupportedModelError("On the SAT back end, a region's numbers must be one range.")
+            assumptions += self._outside(rungs, 0, kept[0] if len(kept) else len(ordered))
+            if len(kept):
+                assumptions += self._outside(rungs, kept[-1] + 1, len(ordered))
+        return assumptions
+
+    def _outside(self, rungs: list[int], first: int, stop: int) -> list[int]:
+        """Assumptions that leave out the cells from `first` to before `stop`, at one end of the ordered ones."""
+        if first == stop:
+            return []
+        return [-rungs[stop - 1]] if first == 0 else [self._up_to_or_special[rungs[first - 1]]]
 
     def losses(self, goal: WholeGoal) -> Losses:
         by_tree, budget = [], -goal.least
@@ -59,10 +98,11 @@ class TreeCnf(Clauses):
             budget += int(worth.max())
         return Losses(by_tree, budget)
 
-    def steps(self, losses: Losses) -> dict[int, int]:
+    def steps(self, losses: Losses, deadline: Deadline = NEVER) -> dict[int, int]:
         """The same losses as weights on "this tree loses at least so much", which propagates far better."""
         weights: dict[int, int] = {}
         for tree in losses.by_tree:
+            deadline.check()
             levels = sorted(set(tree.values()))
             steps = [self.true, *(self.variable() for _ in levels[1:]), -self.true]
             leaves: dict[int, list[int]] = {level: [] for level in levels}
@@ -78,7 +118,7 @@ class TreeCnf(Clauses):
         return weights
 
     def _add_ladder(self, feature: int) -> None:
-        grid, (start, stop) = self._grid, self._grid.cells.start[feature : feature + 2]
+        grid, (start, stop) = self.grid, self.grid.cells.start[feature : feature + 2]
         cells = (start + np.flatnonzero(grid.allowed[0, start:stop])).tolist()
         rungs = [*(self.variable(self._meaning(feature, cell)) for cell in cells[:-1]), self.true]
         for cell, (lower, rung) in zip(cells, pairwise([-self.true, *rungs]), strict=True):
@@ -88,7 +128,7 @@ class TreeCnf(Clauses):
         self._ladders[feature] = cells, rungs
 
     def _meaning(self, feature: int, cell: int) -> str:
-        cells, column = self._grid.cells, self._grid.problem.schema.columns[feature]
+        cells, column = self.grid.cells, self.grid.problem.schema.columns[feature]
         if cell < cells.special[feature]:
             return f"{column.name} <= {float(cells.high[cell])!r}"
         if column.categories is None:
@@ -96,16 +136,17 @@ class TreeCnf(Clauses):
         return f"{column.name} is {show(column.value(cells.low[cell]))} or an earlier category"
 
     def _add_tests(self, feature: int, nodes: Array) -> None:
-        grid, (cells, rungs) = self._grid, self._ladders[feature]
+        grid, (cells, rungs) = self.grid, self._ladders[feature]
         below = [-self.true, *rungs]
         special = range(bisect_left(cells, grid.cells.special[feature]), len(cells))
         is_cell = np.array([self.all_of([rungs[k], -below[k]]) for k in special], np.int64)
+        self._is_cell |= zip(cells[special.start :], is_cell.tolist(), strict=True)
         left = directions(grid.model.nodes, nodes, grid.cells.low[cells[special.start :]])
         for node, flags in zip(nodes.tolist(), left, strict=True):
             self._tests[node] = self.any_of([below[bisect_left(cells, grid.cells.cut[node])], *is_cell[flags].tolist()])
 
     def _add_tree(self, tree: int) -> None:
-        nodes, self.leaves[tree] = self._grid.model.nodes, {}
+        nodes, self.leaves[tree] = self.grid.model.nodes, {}
         root = int(nodes.roots[tree])
         reached = [(root, frozenset[int]())]
         for node, path in reached:
@@ -116,8 +157,3 @@ class TreeCnf(Clauses):
                 if test != -self.true and -test not in path:
                     reached.append((int(child), path | {int(test)}))
         self.add(*self.leaves[tree].values())
-
-
-def require_trees(problem: Problem) -> None:
-    if not isinstance(problem.model, TreeEnsemble):
-        raise UnsupportedModelError("A linear model has no CNF. Use backend='smt' or 'auto', or export SMT-LIB.")

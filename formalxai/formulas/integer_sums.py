@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.core.schema import Array
-from formalxai.models.trees import TreeEnsemble
-from formalxai.problems.leaf_gaps import Gaps, Goal
-from formalxai.problems.problem import Problem
+from formalxai.models.decisions import Goal
+from formalxai.models.trees import Gaps
+from formalxai.problems.grid import Grid
 
 _BITS = 30
 
@@ -22,13 +22,12 @@ class WholeGoal(NamedTuple):
     least: int
 
 
-def whole_goals(problem: Problem) -> list[WholeGoal]:
-    assert isinstance(problem.model, TreeEnsemble)
+def whole_goals(grid: Grid) -> list[WholeGoal]:
     found = []
-    for goal in problem.goals:
-        gaps = problem.gaps(goal)
-        size = float(np.maximum.reduceat(np.abs(gaps.upper), problem.model.nodes.roots).sum())
-        scale = 1.0 if problem.model.outcomes is not None else 2.0 ** (_BITS - math.frexp(size)[1])
+    for goal in grid.problem.goals:
+        gaps = grid.gaps(goal)
+        size = float(np.maximum.reduceat(np.abs(gaps.upper), grid.model.nodes.roots).sum())
+        scale = 1.0 if grid.model.is_exact else 2.0 ** (_BITS - math.frexp(size)[1])  # a power of two scales exactly
         least = math.ceil(np.clip((goal.low - gaps.base) * scale, -(2 << _BITS), 2 << _BITS))
         found.append(WholeGoal(goal, gaps, np.ceil(gaps.upper * scale).astype(np.int64), least))
     return found

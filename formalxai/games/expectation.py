@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from formalxai.core.domains import LARGEST, Space
+from formalxai.core.errors import InputError
 from formalxai.core.schema import Array
 from formalxai.games.base import Game
 
@@ -20,3 +22,15 @@ class ExpectationGame(Game):
 
     def value_function(self, coalitions: Array) -> Array:
         return np.asarray(self._values[tuple(coalitions.T.astype(np.int64))])
+
+
+def measure(space: Space, j: int, name: str) -> float:
+    """The number of a range's values or its length, leaving out NaN."""
+    low, high = space.low[j], space.high[j]
+    if max(-low, high) >= LARGEST:
+        raise InputError(f"Theoretical SHAP needs a bounded domain for {name!r}. Pass data, or domains.")
+    if space.integer[j] or low >= high:
+        return float(max(0, high - low + 1))
+    if space.missing[j]:
+        raise InputError(f"{name!r} is real and can be missing, so it has no uniform distribution. Declare its domain.")
+    return float(high - low)

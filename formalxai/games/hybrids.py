@@ -23,15 +23,10 @@ class ReplacementGame(Game):
     removal (equation 2). `players` holds, for each row, the features on which some reference differs from it.
     """
 
-    def __init__(self, output: Output, rows: Array, references: Array, weights: Array, players: Array) -> None:
+    def __init__(self, rows: Array, references: Array, weights: Array, output: Output, players: Array) -> None:
         super().__init__(players.shape[1])
-        self._output, self._rows, self._references, self._weights, self._players = (
-            output,
-            rows,
-            references,
-            weights,
-            players,
-        )
+        self._rows, self._references, self._weights = rows, references, weights
+        self._output, self._players = output, players
 
     def value_function(self, coalitions: Array) -> Array:
         own = np.ones((len(coalitions), *self._rows.shape), bool)

@@ -13,7 +13,7 @@ class SufficiencyGame(Game):
 
     def __init__(self, oracle: Oracle) -> None:
         super().__init__(oracle.n_features, names=oracle.feature_names)
-        self._oracle = oracle
+        self._oracle = oracle.for_query()
 
     def value_function(self, coalitions: Array) -> Array:
         distinct, inverse = np.unique(coalitions, axis=0, return_inverse=True)

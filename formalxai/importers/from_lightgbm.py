@@ -11,16 +11,18 @@ from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.models.base import with_unknown
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster, lightgbm_fields
+from formalxai.models.decisions import Regression, by_margins
+from formalxai.models.links import EXP, IDENTITY, LOGISTIC
 from formalxai.models.trees import Tree, TreeEnsemble, assemble
 
 _ZERO = float(np.float32(1e-35))  # the library reads any number up to this magnitude as 0
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a node's decision type; the next two say what counts as missing
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 _LINKS = (
-    dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape"), "identity")
-    | dict.fromkeys(("poisson", "gamma", "tweedie"), "exp")
-    | dict.fromkeys(("binary", "multiclass"), "margin")
-    | {"cross_entropy": "logistic"}
+    dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape"), IDENTITY)
+    | dict.fromkeys(("poisson", "gamma", "tweedie"), EXP)
+    | dict.fromkeys(("binary", "multiclass"), IDENTITY)
+    | {"cross_entropy": LOGISTIC}
 )
 
 
@@ -46,11 +48,11 @@ def convert(black_box: BlackBox) -> TreeEnsemble:
             -_ZERO,
             _ZERO,
         )
+    scale = width / len(blocks) if "average_output" in header else 1.0
     return TreeEnsemble(
         black_box=black_box,
         schema=schema,
-        link=_LINKS[objective],
-        scale=width / len(blocks) if "average_output" in header else 1.0,
+        decision=by_margins(black_box.classes, width, Regression(_LINKS[objective], scale)),
         open_ended=frozenset(codes),
         whole_codes=frozenset(() if booster.pandas_categorical else codes),
         base=np.zeros(width),

@@ -10,9 +10,13 @@ from scipy.sparse import issparse
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.importers.pipeline_steps import encoded_column
-from formalxai.models.base import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ImportedModel, with_unknown
+from formalxai.models.base import ImportedModel, with_unknown
 from formalxai.models.black_box import BlackBox
+from formalxai.models.decisions import Regression, Vote, by_margins
 from formalxai.models.linear import LinearModel
+from formalxai.models.links import EXP, IDENTITY
+from formalxai.models.rounding import FLOAT32_UNIT, FLOAT64_UNIT
+from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble
 
 
@@ -41,18 +45,16 @@ def _tree(estimator: Any, factor: float = 1.0, margin: int = 0) -> Tree:
 def _forest(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
     """The mean of the trees' values, which for a classifier are probabilities, not votes."""
     trees = [_tree(estimator) for estimator in getattr(black_box.source, "estimators_", [black_box.source])]
-    values = trees[0].values
-    outcomes = values[:, 0] if black_box.classes is None else black_box.classes[values.argmax(axis=1)]
-    return TreeEnsemble(
-        black_box=black_box,
-        schema=schema,
-        link="identity" if black_box.classes is None else "vote",
-        scale=1 / len(trees),
-        raw_scale=1 / len(trees),
-        base=np.zeros(values.shape[1]),
-        outcomes=outcomes if len(trees) == 1 else None,
-        **assemble(trees, schema),
+    values, classes = trees[0].values, black_box.classes
+    decision = (
+        Regression(scale=1 / len(trees), raw_scale=1 / len(trees)) if classes is None else Vote(classes, len(trees))
     )
+    parts = assemble(trees, schema)
+    parts.update(black_box=black_box, schema=schema, base=np.zeros(values.shape[1]))
+    if len(trees) > 1:
+        return TreeEnsemble(decision=decision, **parts)
+    outcomes = values[:, 0] if classes is None else classes[values.argmax(axis=1)]
+    return SingleTree(decision=decision, outcomes=outcomes, **parts)
 
 
 def _gradient_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
@@ -61,8 +63,8 @@ def _gradient_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
         raise UnsupportedModelError(f"This {type(model).__name__} starts from an estimator of its own (init=).")
     trees = [_tree(tree, model.learning_rate, k) for stage in model.estimators_ for k, tree in enumerate(stage)]
     base = np.asarray(model._raw_predict_init(np.zeros((1, len(schema)), np.float32))[0], float)
-    link = "identity" if black_box.classes is None else "margin"
-    return TreeEnsemble(black_box=black_box, schema=schema, link=link, base=base, **assemble(trees, schema))
+    decision = by_margins(black_box.classes, len(base))
+    return TreeEnsemble(black_box=black_box, schema=schema, decision=decision, base=base, **assemble(trees, schema))
 
 
 def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
@@ -93,11 +95,12 @@ def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
             margin=margin,
         )
 
+    link = EXP if model.loss in ("poisson", "gamma") else IDENTITY
     trees = [tree(predictor, k) for stage in model._predictors for k, predictor in enumerate(stage)]
     return TreeEnsemble(
         black_box=black_box,
         schema=schema,
-        link="margin" if black_box.classes is not None else "exp" if model.loss in ("poisson", "gamma") else "identity",
+        decision=by_margins(black_box.classes, model.n_trees_per_iteration_, Regression(link)),
         open_ended=frozenset(categorical),
         base=np.ravel(model._baseline_prediction).astype(float),
         **assemble(trees, schema),
@@ -113,8 +116,8 @@ def _linear(black_box: BlackBox, schema: Schema) -> LinearModel:
     return LinearModel(
         black_box=black_box,
         schema=schema,
-        link="identity" if black_box.classes is None else "margin",
-        unit=FLOAT32_ROUNDING if model.coef_.dtype == np.float32 else FLOAT64_ROUNDING,
+        decision=by_margins(black_box.classes, slope.shape[1]),
+        unit=FLOAT32_UNIT if model.coef_.dtype == np.float32 else FLOAT64_UNIT,
         intercept=intercept,
         slope=slope,
         missing_term=np.zeros_like(slope),

@@ -9,17 +9,20 @@ import numpy as np
 
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
-from formalxai.models.base import FLOAT32_ROUNDING, with_unknown
+from formalxai.models.base import with_unknown
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
+from formalxai.models.decisions import Regression, by_margins
+from formalxai.models.links import EXP, IDENTITY, LOGISTIC, Link
+from formalxai.models.rounding import DART_ROUNDINGS, FLOAT32_UNIT
 from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble
 
 _PLAIN = ("squarederror", "squaredlogerror", "absoluteerror", "pseudohubererror", "quantileerror")
 _LINKS = (
-    {f"reg:{loss}": "identity" for loss in _PLAIN}
-    | dict.fromkeys(("binary:logistic", "reg:logistic"), "logistic")
-    | dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "exp")
-    | dict.fromkeys(("multi:softprob", "multi:softmax"), "margin")
+    {f"reg:{loss}": IDENTITY for loss in _PLAIN}
+    | dict.fromkeys(("binary:logistic", "reg:logistic"), LOGISTIC)
+    | dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), EXP)
+    | dict.fromkeys(("multi:softprob", "multi:softmax"), IDENTITY)
 )
 
 
@@ -57,27 +60,27 @@ def convert(black_box: BlackBox) -> TreeEnsemble:
             after_float32_cast(np.array(marker)),
         )
     numbered = frozenset(j for j in codes if isinstance(schema.columns[j].dtype, np.dtype))
+    base = _base_margin(settings, _LINKS[objective])
     return TreeEnsemble(
         black_box=black_box,
         schema=schema,
-        link=_LINKS[objective] if black_box.classes is None else "margin",
-        unit=FLOAT32_ROUNDING * (1 if set(weights) == {1} else 3),  # dart rounds three times for each tree
+        decision=by_margins(black_box.classes, len(base), Regression(_LINKS[objective])),
+        unit=FLOAT32_UNIT * (1 if set(weights) == {1} else DART_ROUNDINGS),
         open_ended=numbered,
         whole_codes=numbered,
         sparse_is_missing=bool(marker != 0),
-        base=_base_margin(settings, _LINKS[objective]),
+        base=base,
         **assemble(trees, schema, band),
     )
 
 
-def _base_margin(settings: dict[str, str], link: str) -> Array:
-    """The learned intercept, which is stored as a prediction and so passes back through the link."""
-    margin = np.broadcast_to(
-        np.array(json.loads(settings["base_score"]), np.float32), max(1, int(settings["num_class"]))
-    )
-    return np.array(
-        -np.log(1 / margin - 1) if link == "logistic" else np.log(margin) if link == "exp" else margin, float
-    )
+def _base_margin(settings: dict[str, str], link: Link) -> Array:
+    """The learned intercept. It is stored as a prediction, and passes back through the link in float32."""
+    stored = np.array(json.loads(settings["base_score"]), np.float32)
+    stored = np.broadcast_to(stored, max(1, int(settings["num_class"])))
+    if link == LOGISTIC:  # as the library writes it, which for a probability near 1 is not the exact logit
+        return np.array(-np.log(1 / stored - 1), float)
+    return np.array(link.inverse(stored), float)
 
 
 def _schema(schema: Schema, learner: dict[str, Any], model: dict[str, Any]) -> tuple[Schema, dict[int, Array]]:

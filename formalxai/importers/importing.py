@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from formalxai.core.errors import LimitError, UnsupportedModelError
+from formalxai.core.errors import LimitError, Option, UnsupportedModelError
+from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
 from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_folding import fold_pipeline
 from formalxai.importers.pipeline_steps import accepted, flatten
@@ -18,6 +20,14 @@ from formalxai.models.boosters import Booster
 from formalxai.models.truth_table import TruthTable
 
 Model: TypeAlias = ImportedModel | BlackBox
+_AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
+
+# By the top-level package that a model's class comes from.
+IMPORTERS: dict[str, Callable[[BlackBox], ImportedModel]] = {
+    "sklearn": from_sklearn.convert,
+    "xgboost": from_xgboost.convert,
+    "lightgbm": from_lightgbm.convert,
+}
 
 
 def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
@@ -39,7 +49,7 @@ def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
             imported = _convert(black_box)
             check_import(imported)
     except UnsupportedModelError as error:
-        raise UnsupportedModelError(f"{error} To treat it as a black box, use scope='sample'.") from error
+        raise UnsupportedModelError(*error.args, " To treat it as a black box, use ", _AS_SAMPLE, ".") from error
     return imported
 
 
@@ -71,17 +81,14 @@ def _library(model: Any) -> str:
 
 
 def _convert(black_box: BlackBox) -> ImportedModel:
-    from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
-
     source = black_box.source
     if _library(source) == "sklearn" and hasattr(source, "best_estimator_"):
         return _convert(BlackBox(source.best_estimator_))
     if (last := flatten(source)[-1]) is not source:
         return fold_pipeline(black_box, _convert(BlackBox(last)))
-    importers = {"sklearn": from_sklearn, "xgboost": from_xgboost, "lightgbm": from_lightgbm}
-    if not black_box.is_estimator or _library(source) not in importers:
+    if not black_box.is_estimator or _library(source) not in IMPORTERS:
         kind = type(source).__name__ if black_box.is_estimator else "A function"
         raise UnsupportedModelError(f"{kind} is not a model family that can be imported.")
-    model: ImportedModel = importers[_library(source)].convert(black_box)
+    model = IMPORTERS[_library(source)](black_box)
     takes_missing = bool(accepted(black_box, model.schema, {0: np.nan}))
     return replace(model, takes_missing=np.full(len(model.schema), takes_missing))

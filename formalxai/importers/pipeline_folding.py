@@ -1,6 +1,7 @@
 """Rewrite a model of a pipeline's output as a model of the user's own columns."""
 
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 
@@ -11,21 +12,16 @@ from formalxai.importers.pipeline_steps import Front, read_front
 from formalxai.models.base import ImportedModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.linear import LinearModel
-from formalxai.models.trees import Nodes, TreeEnsemble, directions, membership
-from formalxai.problems.cells import tests_by_feature
+from formalxai.models.nodes import Nodes, directions
+from formalxai.models.trees import TreeEnsemble, membership
 
 _FAR = 2.0**80  # far enough from 0 that a scaler's shift is lost in rounding, which leaves its slope
 
 
 def fold_pipeline(black_box: BlackBox, inner: ImportedModel) -> ImportedModel:
     front = read_front(black_box, inner)
-    if isinstance(inner, TreeEnsemble):
-        model: ImportedModel = replace(inner, nodes=_nodes(inner, front))
-    else:
-        assert isinstance(inner, LinearModel)
-        model = _linear(inner, front)
     return replace(
-        model,
+        _fold(inner, front),
         black_box=black_box,
         schema=front.schema,
         takes_missing=front.takes_missing,
@@ -35,6 +31,17 @@ def fold_pipeline(black_box: BlackBox, inner: ImportedModel) -> ImportedModel:
     )
 
 
+@singledispatch
+def _fold(inner: ImportedModel, front: Front) -> ImportedModel:
+    raise UnsupportedModelError(f"A {type(inner).__name__} cannot be imported behind preprocessing.")
+
+
+@_fold.register
+def _trees(inner: TreeEnsemble, front: Front) -> TreeEnsemble:
+    return replace(inner, nodes=_nodes(inner, front))
+
+
+@_fold.register
 def _linear(inner: LinearModel, front: Front) -> LinearModel:
     if front.clips:
         raise UnsupportedModelError("A scaler with clip=True makes a linear model non-linear.")
@@ -61,7 +68,7 @@ def _linear(inner: LinearModel, front: Front) -> LinearModel:
 
 
 def _nodes(inner: TreeEnsemble, front: Front) -> Nodes:
-    nodes, tests = inner.nodes, tests_by_feature(inner)
+    nodes, tests = inner.nodes, inner.tests_by_feature
     if front.sparse and inner.sparse_is_missing:
         if not np.isnan(nodes.band).all():
             raise UnsupportedModelError("This XGBoost model has both a sparse input and a missing marker.")

@@ -3,52 +3,66 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.errors import InputError, listing
 from formalxai.core.schema import Array, Column, Schema, show
+from formalxai.core.similarity import Operator
 from formalxai.core.tables import Table, read_table
 from formalxai.models.black_box import BlackBox, final_step
-
-FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-53
+from formalxai.models.decisions import Decision, Goal
+from formalxai.models.rounding import FLOAT64_UNIT
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ImportedModel(ABC):
-    """Margins that add up over trees or features, and a link from margins to the prediction.
+    """Margins that add up over trees or features, and a decision rule from the margins to the prediction.
 
-    With one margin, a classifier gives its second class above 0; with several, the class that margins highest.
+    A subclass is one family's representation. What can be done with it is for that family's adapter to say.
     """
 
     black_box: BlackBox
     schema: Schema
-    link: str  # "vote" or "margin" for a classifier; "identity", "exp" or "logistic" for a regressor
-    scale: float = 1.0  # the link is applied to scale × margin
-    unit: float = FLOAT64_ROUNDING  # the relative rounding error of the library's arithmetic
+    decision: Decision
+    unit: float = FLOAT64_UNIT  # the relative rounding error of the library's arithmetic
     takes_missing: Array = field(default_factory=lambda: np.zeros(0, bool))
     open_ended: frozenset[int] = frozenset()  # features whose last category stands for every unknown one
     whole_codes: frozenset[int] = frozenset()  # features whose categories must be whole numbers
     piped: bool = False
     sparse_is_missing: bool = False
 
+    is_exact: ClassVar[bool] = False  # its goals leave no close calls
+
     @abstractmethod
     def margins(self, points: Array) -> Array:
         """The margins in our own arithmetic, with shape (points, margins)."""
 
     @abstractmethod
-    def slack(self, sizes: Array) -> float:
-        """A bound on how far one of the library's margins is from ours, for features up to these magnitudes."""
+    def slack_at(self, points: Array) -> Array:
+        """For each point, a bound on how far one of the library's margins is from ours."""
 
     @abstractmethod
-    def additive_factor(self, output: str) -> float | None:
-        """The factor from margins to this output, if it is a multiple of them."""
+    def slack_over(self, space: Space, schema: Schema) -> float:
+        """The same bound for a whole feature space."""
 
-    @cached_property
-    def n_margins(self) -> int:
-        return int(self.margins(np.zeros((1, len(self.schema)))).size)
+    def goals(self, prediction: Any, operator: Operator, slack: float) -> list[Goal]:
+        """A prediction stops being similar to this one exactly where one of these is met."""
+        return self.decision.goals(prediction, operator, slack, self.unit)
+
+    def clear_prediction(self, point: Array, slack: float) -> Any:
+        """The prediction where rounding cannot matter, else None. It is far quicker than a call of the library."""
+        return self.decision.clear_prediction(self.margins(point[None])[0], slack)
+
+    def contradicts(self, points: Array, predictions: Array) -> Array:
+        """For each point, whether no rounding of our margins can give this prediction."""
+        return self.decision.contradicts(self.margins(points), self.slack_at(points), self.unit, predictions)
+
+    def sharpen_probes(self, points: Array, rng: np.random.Generator) -> Array:
+        """Random points, moved to where an import of this family is likeliest to be wrong."""
+        return points
 
     @cached_property
     def whole(self) -> Space:

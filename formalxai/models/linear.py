@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from formalxai.core.schema import Array
+from formalxai.core.domains import LARGEST, Space
+from formalxai.core.errors import InputError, Option, listing
+from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
+from formalxai.models.rounding import slack_of_terms
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -36,8 +39,22 @@ class LinearModel(ImportedModel):
             margins += self.terms_of(feature, points[:, feature]) * ~missing[:, feature, None]
         return np.asarray(margins)
 
-    def slack(self, sizes: Array) -> float:
-        return float(2 * (self.length + 16) * self.unit * (self.size_slope @ sizes + self.size_constant))
+    def slack_at(self, points: Array) -> Array:
+        sizes = np.abs(np.nan_to_num(points)) @ self.size_slope + self.size_constant
+        return np.asarray(sizes * slack_of_terms(self.length, 1.0, self.unit))
 
-    def additive_factor(self, output: str) -> float | None:
-        return 1.0 if output == "raw" or (output, self.link) == ("prediction", "identity") else None
+    def slack_over(self, space: Space, schema: Schema) -> float:
+        largest = np.maximum(np.abs(space.low), np.abs(space.high))
+        for j, values in space.listed.items():
+            largest[j] = np.abs(values).max(initial=0)
+        largest[np.isinf(largest) | (self.size_slope == 0)] = 0
+        if unbounded := [schema.names[j] for j in np.flatnonzero(largest >= LARGEST)]:
+            raise InputError(
+                f"A linear model needs bounds for {listing(unbounded)}: without them any feature changes the "
+                "prediction. Pass ",
+                Option("data"),
+                ", or ",
+                Option("domains", python="domains such as fx.Real(low, high)"),
+                ".",
+            )
+        return float(self.slack_at(largest[None])[0])

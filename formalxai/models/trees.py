@@ -7,28 +7,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled, inline
+from formalxai.core.domains import Space
 from formalxai.core.errors import LimitError
+from formalxai.core.memo import Memo
 from formalxai.core.schema import Array, Schema
+from formalxai.core.similarity import Operator
 from formalxai.models.base import ImportedModel
+from formalxai.models.decisions import NO_MARGIN, Goal
+from formalxai.models.nodes import Nodes, add_leaves, at_thresholds, reach_leaves
+from formalxai.models.rounding import slack_of_trees, vote_step
 
 MAX_LEAVES = 10_000_000
+MEMO_BYTES = 512 << 20  # of search tables kept with a model
 
 
-class Nodes(NamedTuple):
-    """All nodes of all trees. A tree's nodes are consecutive, and its root comes first."""
+class Gaps(NamedTuple):
+    """What the leaves of an ensemble add to a goal's gap. The sum of `upper` is held against the goal's `low`,
+    and that of `lower` against its `high`, in both cases after adding `base`."""
 
-    roots: Array
-    left: Array  # -1 at a leaf
-    right: Array
-    feature: Array
-    threshold: Array  # a number goes left if it is at most this, in float64, whatever the library's own test is
-    nan_left: Array
-    band_left: Array  # where a number goes that is in its feature's band
-    members_at: Array  # for a categorical test, where its entries in `members` start; else -1
-    members: Array  # for each category of such a test, whether it goes left
-    n_categories: Array  # by feature
-    band: Array  # by feature, the closed range of numbers that the library takes for missing, or NaN
+    trees: Array  # those that add anything
+    upper: Array  # by node
+    lower: Array
+    kind: Array  # by node; the library cannot tell leaves of one kind apart
+    base: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,39 +52,90 @@ class TreeEnsemble(ImportedModel):
     values: Array  # (nodes, 1), or (nodes, classes) for a vote
     tree_margin: Array
     base: Array
-    raw_scale: float = 1.0  # the library's margin is raw_scale × margin
-    outcomes: Array | None = None  # for a lone tree, the prediction itself at each leaf
-    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what oracles derive from the model alone
+    memo: Memo = field(default_factory=lambda: Memo(MEMO_BYTES), init=False)  # what is derived from the model alone
 
     def leaves(self, points: Array) -> Array:
         """The leaf that each point reaches in each tree."""
-        return _leaves(self.nodes, points)
+        return reach_leaves(self.nodes, points)
 
     def margins(self, points: Array) -> Array:
-        return _margins(self.nodes, self.values, self.tree_margin, self.base, points)
+        return add_leaves(self.nodes, self.values, self.tree_margin, self.base, points)
 
-    def slack(self, sizes: Array) -> float:
-        return self.rounding
+    def leaf_values(self, margin: int) -> Array:
+        """What each node adds to one margin."""
+        if margin == NO_MARGIN:
+            return np.zeros(len(self.values))
+        if self.values.shape[1] > 1:
+            return self.values[:, margin]
+        return np.where(self.tree_margin[self.tree_of] == margin, self.values[:, 0], 0.0)
 
-    def additive_factor(self, output: str) -> float | None:
-        if (output, self.link) in (("probability", "vote"), ("prediction", "identity")):
-            return self.scale
-        return self.raw_scale if output == "raw" and self.link != "vote" else None
+    def trees_of(self, *margins: int) -> Array:
+        """The trees that add to any of these margins."""
+        if self.values.shape[1] > 1:
+            return np.arange(len(self.tree_margin))
+        return np.flatnonzero(np.isin(self.tree_margin, margins))
+
+    def slack_at(self, points: Array) -> Array:
+        return np.full(len(points), self.slack)
+
+    def slack_over(self, space: Space, schema: Schema) -> float:
+        return self.slack
+
+    def goals(self, prediction: Any, operator: Operator, slack: float) -> list[Goal]:
+        return super().goals(prediction, operator, self.goal_slack)
+
+    def leaf_gaps(self, goal: Goal, prediction: Any, operator: Operator) -> Gaps:
+        """What each leaf adds to the gap of one of `goals(prediction, operator)`. For an ensemble it depends on the
+        goal's two margins alone."""
+        plus, minus = self.leaf_values(goal.plus), self.leaf_values(goal.minus)
+        upper = lower = plus - minus
+        if self.decision.exact_ties:
+            is_rounded = (plus % self.goal_slack != 0) | (minus % self.goal_slack != 0)
+            doubt = np.where(is_rounded, self.goal_slack, 0.0)
+            upper, lower = upper + doubt, lower - doubt
+        trees = self.trees_of(goal.plus, goal.minus)
+        return Gaps(trees, upper, lower, _kinds(plus, minus), float(goal.gap(self.base)))
+
+    def contradicts(self, points: Array, predictions: Array) -> Array:
+        slack = self.slack_at(points)
+        if self.decision.exact_ties:
+            is_exact = (self.values[self.leaves(points)] % self.goal_slack == 0).all(axis=(1, 2))
+            slack[is_exact] = 0
+        return self.decision.contradicts(self.margins(points), slack, self.unit, predictions)
+
+    def sharpen_probes(self, points: Array, rng: np.random.Generator) -> Array:
+        return at_thresholds(self.nodes, self.tests_by_feature, points, rng)
 
     @cached_property
     def tree_of(self) -> Array:
+        """By node, its tree."""
         return np.repeat(np.arange(len(self.nodes.roots)), np.diff(self.nodes.roots, append=len(self.values)))
 
     @cached_property
-    def rounding(self) -> float:
-        # Each addition errs by at most one rounding of the largest sum possible, in whatever order it is done.
-        # The factor 2 covers our own sum, and the 8 more terms cover the products and the link.
-        largest = np.maximum.reduceat(np.abs(self.values).max(axis=1), self.nodes.roots)
-        size = np.bincount(self.tree_margin, largest).max() + np.abs(self.base).max() + 1
-        return float(2 * (np.bincount(self.tree_margin).max() + 8) * self.unit * size)
+    def tests_by_feature(self) -> list[Array]:
+        """For each feature, the nodes that test it."""
+        inner = np.flatnonzero(self.nodes.left >= 0)
+        inner = inner[np.argsort(self.nodes.feature[inner], kind="stable")]
+        return np.split(inner, np.searchsorted(self.nodes.feature[inner], np.arange(1, len(self.nodes.band))))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "cache": {}}
+    @cached_property
+    def slack(self) -> float:
+        largest_leaves = np.maximum.reduceat(np.abs(self.values).max(axis=1), self.nodes.roots)
+        size = np.bincount(self.tree_margin, largest_leaves).max() + np.abs(self.base).max()
+        return float(slack_of_trees(np.bincount(self.tree_margin).max(), size, self.unit))
+
+    @cached_property
+    def goal_slack(self) -> float:
+        """What the decision rule is given to make its goals: the slack, or where ties are exact, the votes' step."""
+        return vote_step(self.slack, len(self.nodes.band)) if self.decision.exact_ties else self.slack
+
+
+def _kinds(plus: Array, minus: Array) -> Array:
+    """A number for each distinct pair of values."""
+    import pandas as pd
+
+    first, second = pd.factorize(plus)[0], pd.factorize(minus)[0]
+    return np.asarray(pd.factorize(first * len(plus) + second)[0])
 
 
 def assemble(trees: Sequence[Tree], schema: Schema, band: Array | None = None) -> dict[str, Any]:
@@ -135,50 +187,3 @@ def after_float32_cast(threshold: Array, *, strict: bool = False) -> Array:
         last = np.where(last >= threshold if strict else last > threshold, np.nextafter(last, -np.inf), last)
         middle = last.astype(float) / 2 + np.nextafter(last, np.inf).astype(float) / 2
         return np.asarray(np.where(middle.astype(np.float32) <= last, middle, np.nextafter(middle, -np.inf)))
-
-
-@inline
-def goes_left(nodes: Nodes, node: int | np.uint32, value: float) -> bool:
-    feature = nodes.feature[node]
-    if value != value:
-        return bool(nodes.nan_left[node])
-    if nodes.members_at[node] >= 0:
-        return bool(nodes.members[nodes.members_at[node] + min(int(value), nodes.n_categories[feature] - 1)])
-    if nodes.band[feature, 0] <= value <= nodes.band[feature, 1]:
-        return bool(nodes.band_left[node])
-    return bool(value <= nodes.threshold[node])
-
-
-@compiled
-def directions(nodes: Nodes, which: Array, values: Array) -> Array:
-    """Whether each of some nodes sends each of some values left."""
-    left = np.empty((len(which), len(values)), np.bool_)
-    for i in range(len(which)):
-        for k in range(len(values)):
-            left[i, k] = goes_left(nodes, which[i], values[k])
-    return left
-
-
-@compiled
-def _leaves(nodes: Nodes, points: Array) -> Array:
-    leaves = np.empty((len(points), len(nodes.roots)), np.int64)
-    for tree in range(len(nodes.roots)):
-        for row in range(len(points)):
-            node = nodes.roots[tree]
-            while nodes.left[node] >= 0:
-                left = goes_left(nodes, node, points[row, nodes.feature[node]])
-                node = nodes.left[node] if left else nodes.right[node]
-            leaves[row, tree] = node
-    return leaves
-
-
-@compiled
-def _margins(nodes: Nodes, values: Array, tree_margin: Array, base: Array, points: Array) -> Array:
-    leaves, margins = _leaves(nodes, points), np.empty((len(points), len(base)))
-    for row in range(len(points)):
-        for margin in range(len(base)):
-            margins[row, margin] = base[margin]
-        for tree in range(len(tree_margin)):
-            for column in range(values.shape[1]):
-                margins[row, tree_margin[tree] + column] += values[leaves[row, tree], column]
-    return margins

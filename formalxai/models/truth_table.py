@@ -11,7 +11,9 @@ from formalxai.core.errors import InputError
 from formalxai.core.schema import Array, Schema, show
 from formalxai.core.tables import read_table, read_vector
 from formalxai.models.black_box import BlackBox
-from formalxai.models.trees import Tree, TreeEnsemble, assemble
+from formalxai.models.decisions import Regression
+from formalxai.models.single_tree import SingleTree
+from formalxai.models.trees import Tree, assemble
 
 
 class TruthTable:
@@ -57,11 +59,11 @@ class TruthTable:
         return f"<TruthTable of {len(self._shape)} features and {len(self._predictions):,} rows>"
 
     @cached_property
-    def _as_tree(self) -> TreeEnsemble:
+    def _as_tree(self) -> SingleTree:
         return _decision_tree(self._predictions.reshape(self._shape), self._schema, BlackBox(self))
 
 
-def _decision_tree(grid: Array, schema: Schema, black_box: BlackBox) -> TreeEnsemble:
+def _decision_tree(grid: Array, schema: Schema, black_box: BlackBox) -> SingleTree:
     """Halve the first feature that still has several values, until a block has one prediction."""
     blocks = [(0, 0, grid)]  # the feature, its first value in the block, and the block
     left, members = [], {}
@@ -86,10 +88,10 @@ def _decision_tree(grid: Array, schema: Schema, black_box: BlackBox) -> TreeEnse
         values=outcomes if numeric else zeros,
         members=members,
     )
-    return TreeEnsemble(
+    return SingleTree(
         black_box=black_box,
         schema=schema,
-        link="identity" if numeric else "vote",
+        decision=Regression(),
         takes_missing=np.zeros(grid.ndim, bool),
         base=np.zeros(1),
         outcomes=outcomes,

@@ -2,23 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from formalxai.core.bitsets import pack, union, unpack
-from formalxai.core.errors import InputError, UndecidedError
+from formalxai.core.errors import InputError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Feature, show
 from formalxai.core.similarity import Neighbourhood
-from formalxai.problems.grid import Grid
 from formalxai.problems.problem import Problem
+
+
+class Verdict(NamedTuple):
+    """Whether the prediction can change, with the evidence: a counterexample, and what the user's model says of it."""
+
+    point: Array | None = None
+    prediction: Any = None
+
+    @property
+    def holds(self) -> bool:
+        return self.point is None
 
 
 class Oracle(ABC):
     """Decides whether fixing a set of features guarantees one prediction (equation 1 of the Explanation Game).
 
-    Users call `is_waxp` and `counterexample`. Algorithms pass Boolean vectors to `refute` and `witness`.
+    Users call `is_waxp` and `counterexample`. Algorithms take `for_query()`, and pass Boolean vectors to its `refute`
+    and `witness`. Threads may share an oracle.
     """
 
     scope: str
@@ -34,13 +45,60 @@ class Oracle(ABC):
         return len(self.near.schema)
 
     def is_waxp(self, features: Iterable[Feature], *, time_limit: float | None = None) -> bool:
-        """Whether fixing these features, given as names or positions, guarantees the prediction."""
+        """Whether fixing some features guarantees the prediction, which makes them a weak AXp.
+
+        Parameters
+        ----------
+        features : iterable of str or int
+            Names, or positions from 0.
+        time_limit : float, optional
+            Seconds, after which `fx.UndecidedError` is raised.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+        >>> oracle = fx.model_oracle(either, [1, 0])
+        >>> oracle.is_waxp([0]), oracle.is_waxp([1])
+        (True, False)
+        """
+        self.check_unchanged()
         return self.refute(self.near.schema.mask(features), Deadline(time_limit)) is None
 
     def counterexample(self, features: Iterable[Feature], *, time_limit: float | None = None) -> Any:
-        """A point that agrees with the instance on these features and gets another prediction, or None."""
-        found = self.witness(self.near.schema.mask(features), Deadline(time_limit))
-        return None if found is None else self.near.schema.row(found[0])
+        """A point that agrees with the instance on some features, and gets another prediction.
+
+        Parameters
+        ----------
+        features : iterable of str or int
+            Names, or positions from 0.
+        time_limit : float, optional
+            Seconds, after which `fx.UndecidedError` is raised.
+
+        Returns
+        -------
+        pandas.Series, numpy.ndarray or None
+            A Series where the columns have names. None proves that the features are sufficient.
+
+        Examples
+        --------
+        >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+        >>> fx.model_oracle(either, [1, 0]).counterexample([1]).tolist()
+        [0, 0]
+        """
+        point = self.for_query().witness(self.near.schema.mask(features), Deadline(time_limit)).point
+        return None if point is None else self.near.schema.row(point)
+
+    def for_query(self) -> Self:
+        """An oracle for one query to keep to itself, so that its counterexamples do not depend on earlier queries."""
+        self.check_unchanged()
+        return self
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if what the oracle was made from has changed since."""
 
     @abstractmethod
     def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
@@ -50,19 +108,29 @@ class Oracle(ABC):
         """
 
     @abstractmethod
-    def witness(self, fixed: Array, deadline: Deadline) -> tuple[Array, Any] | None:
-        """A counterexample and its prediction."""
+    def witness(self, fixed: Array, deadline: Deadline) -> Verdict:
+        """The same question, answered with a point."""
+
+    # What an oracle may offer besides. An algorithm asks for these, and never for the oracle's class.
 
     def candidates(self) -> Array:
         """The features that may be relevant. Any other is certainly not."""
         return np.ones(self.n_features, bool)
+
+    def listed_cxps(self) -> Array | None:
+        """Every CXp as a bit set, smallest first and perhaps with supersets of them, if they are known in advance."""
+        return None
+
+    def model_problem(self) -> Problem[Any] | None:
+        """The problem, if this oracle reasons over a model. It is then a `ModelOracle`, and decides regions too."""
+        return None
 
     def __repr__(self) -> str:
         return f"<Oracle on the {self.scope}: {self.n_features} features, prediction {show(self.prediction)}>"
 
 
 class ListingOracle(Oracle):
-    """An oracle that knows its game in full: `sets` holds every CXp as a bit set, and perhaps supersets of them."""
+    """An oracle that knows its game in full: `sets` is what `listed_cxps` gives."""
 
     sets: Array
 
@@ -77,52 +145,8 @@ class ListingOracle(Oracle):
     def candidates(self) -> Array:
         return union(self.sets, self.n_features)
 
-
-class ModelOracle(Oracle):
-    """An oracle over a model's whole feature space."""
-
-    scope = "model"
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.prediction, self.near = problem, problem.prediction, problem.near
-
-    @abstractmethod
-    def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
-        """A counterexample, by this oracle's own reasoning."""
-
-    def witness(self, fixed: Array, deadline: Deadline) -> tuple[Array, Any] | None:
-        if (point := self.find_point(fixed, deadline)) is None:
-            return None
-        if not self.problem.changes(point[None])[0]:
-            raise UndecidedError(
-                "The model's predict does not confirm a counterexample. If it was refitted, import it again."
-            )
-        return point, self.problem.predict(point[None])[0]
-
-
-class GridOracle(ModelOracle):
-    """An oracle for trees, which needs only to find the cells of a counterexample."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.grid = Grid(problem)
-        self._far = ~self.grid.allowed[1]
-
-    @abstractmethod
-    def find_cells(self, fixed: Array, deadline: Deadline, order: Array | None) -> Array | None: ...
-
-    def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
-        chosen = self.find_cells(fixed, deadline, order)
-        return None if chosen is None else self._far[chosen]
-
-    def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
-        chosen = self.find_cells(fixed, deadline, None)
-        return None if chosen is None else self.grid.point(chosen)
-
-    def candidates(self) -> Array:
-        nodes = self.grid.model.nodes
-        tested = np.bincount(nodes.feature[nodes.left >= 0], minlength=self.n_features) > 0
-        return np.asarray(tested & np.logical_or.reduceat(self.grid.allowed[0] & self._far, self.grid.cells.start[:-1]))
+    def listed_cxps(self) -> Array:
+        return self.sets
 
 
 def check_oracle(oracle: object) -> None:

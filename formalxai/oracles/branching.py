@@ -44,6 +44,9 @@ class Stack(NamedTuple):
     spare: Array  # (2, words)
     chosen: Array  # the cells of the point found
 
+    def deeper(self) -> "Stack":
+        return self._replace(masks=np.concatenate([self.masks] * 2), boxes=np.concatenate([self.boxes] * 2))
+
 
 def new_stack(depth: int, words: int, features: int) -> Stack:
     return Stack(

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.core.compiled import ALL, ZERO, bit, compiled, compiled_lean, inline
+from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.models.trees import TreeEnsemble
+from formalxai.models.decisions import Goal
+from formalxai.models.trees import Gaps, TreeEnsemble
 from formalxai.problems.cells import cells_of
-from formalxai.problems.leaf_gaps import Gaps, Goal, leaf_gaps
+from formalxai.problems.grid import Grid
 from formalxai.problems.paths import Paths, is_barred, paths_of
 
 DENSE_BYTES = 64 << 20  # up to this size, every cell has masks of its own
-CACHE_BYTES = 512 << 20  # of tables kept with a model
 UP_TO, FROM = 0, 1
 
 
@@ -35,18 +36,17 @@ class LeafMasks(NamedTuple):
     special: Array
 
 
-def masks_for(model: TreeEnsemble, goal: Goal) -> tuple[LeafMasks, float]:
-    """The tables, and the constant part of the gap."""
-    kept: dict[tuple[int, int], tuple[LeafMasks, float]] = model.cache.setdefault("masks", {})
-    if (key := (goal.plus, goal.minus)) not in kept:
-        while sum(array.nbytes for masks, _ in kept.values() for array in masks) > CACHE_BYTES:
-            del kept[next(iter(kept))]
-        gaps = leaf_gaps(model, goal)
-        kept[key] = _build(model, gaps), gaps.base
-    return kept[key]
+def masks_for(grid: Grid, goal: Goal, deadline: Deadline) -> tuple[LeafMasks, float]:
+    """The tables, which all instances share, and the constant part of the gap."""
+
+    def build() -> tuple[LeafMasks, float]:
+        gaps = grid.gaps(goal)
+        return _build(grid.model, gaps, deadline), gaps.base
+
+    return grid.model.memo.get(("masks", goal.plus, goal.minus), build, lambda made: sum(a.nbytes for a in made[0]))
 
 
-def _build(model: TreeEnsemble, gaps: Gaps) -> LeafMasks:
+def _build(model: TreeEnsemble, gaps: Gaps, deadline: Deadline) -> LeafMasks:
     cells, paths = cells_of(model), paths_of(model)
     leaves = np.flatnonzero((model.nodes.left < 0) & np.isin(model.tree_of, gaps.trees))
     leaves = leaves[np.lexsort((-gaps.upper[leaves], model.tree_of[leaves]))]

@@ -2,39 +2,61 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from formalxai.core.domains import Space
 from formalxai.core.errors import UndecidedError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
+from formalxai.models.decisions import Goal
 from formalxai.models.linear import LinearModel
-from formalxai.oracles.base import ModelOracle
+from formalxai.oracles.on_model import ModelOracle
 from formalxai.problems.problem import Problem
 
 _MOST_CLOSE_CALLS = 65_536
+_MOST_STEPS = 256  # whole numbers that are tried from each end of a range
 
 
-class LinearOracle(ModelOracle):
+class WorstCase(NamedTuple):
+    """For each goal and feature, the value in a region that brings the goal nearest, and what it adds to the gap."""
+
+    values: Array
+    terms: Array
+
+
+class Contenders(NamedTuple):
+    """The values of a feature that may be the worst in the library's arithmetic."""
+
+    values: Array
+    are_all: bool
+
+
+class LinearOracle(ModelOracle[LinearModel]):
     """Freeing a feature adds its `weights` to the goals' gaps, which are `gaps` with every feature fixed."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem[LinearModel]) -> None:
         super().__init__(problem)
-        assert isinstance(problem.model, LinearModel)
-        self._model, goals = problem.model, problem.goals
-        self._worst, terms = np.empty((2, 2, len(goals), self.n_features))  # free or fixed, goal, feature
-        for state, j in itertools.product(range(2), range(self.n_features)):
-            values = self._extremes(state, j)
-            values = np.append(problem.instance[j], values)  # first, so that it wins ties
-            for g, goal in enumerate(goals):
-                gaps = goal.gap(self._model.terms_of(j, values))
-                self._worst[state, g, j], terms[state, g, j] = values[gaps.argmax()], gaps.max()
-        self.weights = terms[0] - terms[1]
-        self.gaps = terms[1].sum(axis=1) + [goal.gap(self._model.intercept) for goal in goals]
-        self.low, self.high = np.array([goal.low for goal in goals]), np.array([goal.high for goal in goals])
+        self._intercepts = np.array([goal.gap(problem.model.intercept) for goal in problem.goals])
+        self._free, self._fixed = self._worst_case(problem.free), self._worst_case(problem.fixed)
+        self.weights = self._free.terms - self._fixed.terms
+        self.gaps = self._fixed.terms.sum(axis=1) + self._intercepts
+        self.low = np.array([goal.low for goal in problem.goals])
+        self.high = np.array([goal.high for goal in problem.goals])
 
     def candidates(self) -> Array:
-        return np.asarray((self._model.size_slope > 0) | (self.weights > 0).any(axis=0))
+        return np.asarray((self.problem.model.size_slope > 0) | (self.weights > 0).any(axis=0))
+
+    def find_in(self, region: Space, deadline: Deadline) -> Array | None:
+        deadline.check()
+        return self._counterexample(region, self._worst_case(region))
+
+    def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
+        stays = fixed | (self.weights == 0)
+        values = np.where(stays, self._fixed.values, self._free.values)
+        terms = np.where(stays, self._fixed.terms, self._free.terms)
+        return self._counterexample(self.problem.region(fixed), WorstCase(values, terms))
 
     def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
         deadline.check()
@@ -42,61 +64,85 @@ class LinearOracle(ModelOracle):
         if (gaps < self.low).all():
             return None
         if (gaps < self.high).all():
-            point = self.close_call(fixed)
-            return None if point is None else np.asarray(self.near.differences(point[None])[0])
+            return super().refute(fixed, deadline)
+        # Of the free features, move only as many as it takes.
         g = int((gaps - self.high).argmax())
         spare, moved, weights = gaps[g] - self.high[g], ~fixed, self.weights[g].tolist()
         for j in (np.argsort(self.weights[g]) if order is None else order).tolist():
             if moved[j] and weights[j] <= spare:
-                spare, moved[j] = spare - weights[j], False
+                spare -= weights[j]
+                moved[j] = False
         return np.asarray(moved)
 
-    def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
-        gaps = self.gaps + self.weights @ ~fixed
-        if (gaps < self.high).all():
-            return self.close_call(fixed)
-        g = int((gaps - self.high).argmax())
-        return np.asarray(np.where(fixed | (self.weights[g] == 0), self._worst[1, g], self._worst[0, g]))
+    def _worst_case(self, region: Space) -> WorstCase:
+        goals, model = self.problem.goals, self.problem.model
+        worst = WorstCase(*np.empty((2, len(goals), self.n_features)))
+        for j, own in enumerate(self.problem.instance):
+            values = _extremes(region, j)
+            if _holds(region, j, own):
+                values = np.append(own, values)  # first, so that it wins ties
+            terms = model.terms_of(j, values)
+            for g, goal in enumerate(goals):
+                gaps = goal.gap(terms)
+                worst.values[g, j], worst.terms[g, j] = values[gaps.argmax()], gaps.max()
+        return worst
 
-    def close_call(self, fixed: Array) -> Array | None:
-        """Where no gap clears its slack, put every point that reaches the slack to the model's own predict."""
-        gaps, doubtful = self.gaps + self.weights @ ~fixed, False
+    def _counterexample(self, region: Space, worst: WorstCase) -> Array | None:
+        gaps = worst.terms.sum(axis=1) + self._intercepts
+        if (gaps >= self.high).any():
+            return np.asarray(worst.values[(gaps - self.high).argmax()])
+
+        # No gap clears its slack, so put every point that reaches the slack to the model's own predict.
+        tried_all = True
         for g in np.flatnonzero(gaps >= self.low).tolist():
-            choices = [self._contenders(g, int(fixed[j]), j, gaps[g] - self.low[g]) for j in range(self.n_features)]
-            values = [values for values, _ in choices]
-            doubtful |= not all(complete for _, complete in choices)
-            if math.prod(map(len, values)) > _MOST_CLOSE_CALLS:
-                values, doubtful = [part[:1] for part in values], True
-            points = np.array(list(itertools.product(*values)))
-            if (changes := self.problem.changes(points)).any():
+            goal, spare = self.problem.goals[g], gaps[g] - self.low[g]
+            choices = [self._contenders(goal, region, j, value, spare) for j, value in enumerate(worst.values[g])]
+            tried_all &= all(choice.are_all for choice in choices)
+            points = worst.values[g : g + 1]
+            if math.prod(len(choice.values) for choice in choices) <= _MOST_CLOSE_CALLS:
+                points = np.array(list(itertools.product(*(choice.values for choice in choices))))
+            else:
+                tried_all = False
+            if (changes := self.problem.referee.changes(points)).any():
                 return np.asarray(points[changes.argmax()])
-        if doubtful:
+        if not tried_all:
             raise UndecidedError(
                 "The worst case lies on the model's decision boundary, where its rounding decides, and too many "
-                "points are that close to try them all. Declare fx.Integer or fx.Categorical domains, or move a bound."
+                "points are that close to try them all. Declare domains of whole numbers, or move a bound."
             )
         return None
 
-    def _extremes(self, state: int, j: int) -> Array:
-        space = self.problem.fixed if state else self.problem.free
-        values = space.listed.get(j, [space.low[j], space.high[j]] if space.low[j] <= space.high[j] else [])
-        return np.append(values, [np.nan] * int(space.missing[j]))
-
-    def _contenders(self, g: int, state: int, j: int, spare: float) -> tuple[Array, bool]:
-        """The values of a feature that may be the worst in the library's arithmetic, and whether those are all."""
-        goal, worst, model = self.problem.goals[g], self._worst[state, g, j : j + 1], self._model
-        space = self.problem.fixed if state else self.problem.free
-        values, complete = np.append(worst, self._extremes(state, j)), True
-        # With one score that is monotone in each number, the ends of a range are its only contenders.
+    def _contenders(self, goal: Goal, region: Space, j: int, worst: float, spare: float) -> Contenders:
+        """The values that lose at most `spare` against the `worst`."""
+        model, low, high = self.problem.model, region.low[j], region.high[j]
+        values, are_all = np.append(worst, _extremes(region, j)), True
+        # With one margin that is monotone in each number, the ends of a range are its only contenders.
         ends_suffice = model.size_slope[j] == 0 or (model.monotone and len(model.intercept) == 1)
-        if j not in space.listed and space.low[j] < space.high[j] and not ends_suffice:
-            reach = spare / max(abs(float(goal.gap(model.slope[j]))), 1e-300)
-            complete = bool(space.integer[j]) and min(reach, space.high[j] - space.low[j]) <= 256
-            if complete:
-                steps = np.arange(min(reach, space.high[j] - space.low[j]) // 1 + 1)
-                values = np.concatenate([values, space.low[j] + steps, space.high[j] - steps])
+        if j not in region.listed and low < high and not ends_suffice:
+            slope = abs(float(goal.gap(model.slope[j])))
+            reach = high - low if slope == 0 else min(spare / slope, high - low)
+            are_all = bool(region.integer[j]) and reach <= _MOST_STEPS
+            if are_all:
+                steps = np.arange(math.floor(reach) + 1)
+                values = np.concatenate([values, low + steps, high - steps])
         terms = model.terms_of(j, values)
         close = np.flatnonzero(goal.gap(terms) >= goal.gap(terms[0]) - spare)
         if not terms[close].any() and model.size_slope[j] == 0:
-            return worst, True
-        return values[close[np.sort(np.unique(values[close], return_index=True)[1])]], complete
+            return Contenders(values[:1], True)
+        first_of_each = np.sort(np.unique(values[close], return_index=True)[1])
+        return Contenders(values[close[first_of_each]], are_all)
+
+
+def _extremes(region: Space, j: int) -> Array:
+    """The values among which a linear term has its extremes: the ends of a range or all that are listed, and NaN."""
+    ends = [region.low[j], region.high[j]] if region.low[j] <= region.high[j] else []
+    values = np.asarray(region.listed.get(j, ends), float)
+    return np.append(values, np.nan) if region.missing[j] else values
+
+
+def _holds(region: Space, j: int, value: float) -> bool:
+    if np.isnan(value):
+        return bool(region.missing[j])
+    if j in region.listed:
+        return value in region.listed[j]
+    return bool(region.low[j] <= value <= region.high[j])

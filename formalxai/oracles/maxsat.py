@@ -20,7 +20,7 @@ class BudgetSolver:
     _top: int
 
     def __init__(self, clauses: list[list[int]], top: int, weights: dict[int, int], budget: int) -> None:
-        self._clauses, self._variables, self._weights, self._budget = clauses, top, weights, budget
+        self._clauses, self._variables, self._weights, self._budget = list(clauses), top, weights, budget
         self._soft, self._costs = np.array(list(weights), np.int64), np.array(list(weights.values()), np.int64)
         self._reset()
 

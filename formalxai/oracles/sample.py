@@ -11,7 +11,7 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import Neighbourhood, Similarity, as_similarity, require_tolerance, similar_predictions
 from formalxai.core.tables import Table, read_row, read_table, read_vector
-from formalxai.oracles.base import ListingOracle
+from formalxai.oracles.base import ListingOracle, Verdict
 
 _CHUNK_CELLS = 1 << 17
 
@@ -45,10 +45,10 @@ class SampleOracle(ListingOracle):
         kept = minimal(sets, capped=True)
         self.sets, self.sources = sets[kept], others[kept]
 
-    def witness(self, fixed: Array, deadline: Deadline) -> tuple[Array, Any] | None:
+    def witness(self, fixed: Array, deadline: Deadline) -> Verdict:
         if (index := self.first_unhit(fixed)) is None:
-            return None
-        return self._rows.points(self.sources[index]), self._predictions[self.sources[index]]
+            return Verdict()
+        return Verdict(self._rows.points(self.sources[index]), self._predictions[self.sources[index]])
 
 
 def check_predictions(predictions: Array, prediction: Any, similarity: Similarity) -> None:

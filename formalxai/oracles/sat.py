@@ -1,30 +1,50 @@
 """Trees and ensembles through python-sat: one formula for each goal, asked by assumptions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from formalxai.core.runtime import Deadline
+from formalxai.core.runtime import NEVER, Deadline
 from formalxai.core.schema import Array
-from formalxai.formulas.cnf import TreeCnf, require_trees
-from formalxai.oracles.encoded import EncodedOracle
+from formalxai.formulas.cnf import TreeCnf
+from formalxai.oracles.by_solver import TreeSolverOracle
 from formalxai.oracles.maxsat import BudgetSolver
-from formalxai.problems.problem import Problem
+from formalxai.oracles.sat_solver import off_main_thread
 
 
-class SatOracle(EncodedOracle):
-    def __init__(self, problem: Problem) -> None:
-        require_trees(problem)
-        super().__init__(problem)
-        self._formulas = [TreeCnf(self.grid, goal.gaps.trees.tolist()) for goal in self.goals]
-        self._solvers = []
-        for cnf, goal in zip(self._formulas, self.goals, strict=True):
-            weights = cnf.steps(losses := cnf.losses(goal))
-            self._solvers.append(BudgetSolver(cnf.clauses, cnf.top, weights, losses.budget))
+class _Formula(NamedTuple):
+    """A goal is within reach where the true literals among `weights` cost at most `budget`."""
 
-    def propose(self, goal: int, fixed: Array, deadline: Deadline) -> Array | None:
-        assignment = self._solvers[goal].solve((np.flatnonzero(fixed) + 1).tolist(), deadline)
-        return None if assignment is None else self._formulas[goal].cells(assignment)
+    cnf: TreeCnf
+    weights: dict[int, int]
+    budget: int
 
-    def block(self, goal: int, leaves: dict[int, list[int]]) -> None:
-        cnf = self._formulas[goal]
+
+class SatOracle(TreeSolverOracle[list[BudgetSolver]]):
+    def new_solver(self, deadline: Deadline) -> list[BudgetSolver]:
+        formulas = [self._formula(goal, deadline) for goal in range(len(self.goals))]
+        return [BudgetSolver(cnf.clauses, cnf.top, weights, budget) for cnf, weights, budget in formulas]
+
+    def propose(
+        self, solver: list[BudgetSolver], goal: int, fixed: Array, allowed: Array | None, deadline: Deadline
+    ) -> Array | None:
+        cnf = self._formula(goal, deadline).cnf
+        assumptions = (np.flatnonzero(fixed) + 1).tolist()
+        if allowed is not None:
+            assumptions += cnf.confining(allowed)
+        assignment = off_main_thread(lambda own: solver[goal].solve(assumptions, own), deadline)
+        return None if assignment is None else cnf.cells(assignment, allowed)
+
+    def block(self, solver: list[BudgetSolver], goal: int, leaves: dict[int, list[int]]) -> None:
+        cnf = self._formula(goal, NEVER).cnf
         others = {literal for tree in leaves for leaf, literal in cnf.leaves[tree].items() if leaf not in leaves[tree]}
-        self._solvers[goal].add(sorted(others) or [-cnf.true])
+        solver[goal].add(sorted(others) or [-cnf.true])
+
+    def _formula(self, goal: int, deadline: Deadline) -> _Formula:
+        def encode() -> _Formula:
+            cnf = TreeCnf(self.grid, self.goals[goal].gaps.trees.tolist(), deadline)
+            cnf.allow_regions()
+            losses = cnf.losses(self.goals[goal])
+            return _Formula(cnf, cnf.steps(losses, deadline), losses.budget)
+
+        return self.formulas.get(goal, encode)

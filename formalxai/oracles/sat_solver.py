@@ -1,8 +1,12 @@
 """Call a SAT solver under a deadline."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from formalxai.core.runtime import Deadline
+from formalxai.core.interrupts import interruptibly
+from formalxai.core.runtime import NEVER, Deadline, WorkLimit
+
+T = TypeVar("T")
 
 _PROPAGATIONS_BETWEEN_PAUSES = 300_000
 
@@ -22,3 +26,9 @@ def solve(solver: Any, assumptions: list[int], deadline: Deadline) -> bool:
         # With expect_interrupt the solver leaves Python's handler of Ctrl-C in place.
         if (answer := solver.solve_limited(assumptions, expect_interrupt=True)) is not None:
             return bool(answer)
+
+
+def off_main_thread(work: Callable[[Deadline], T], deadline: Deadline) -> T:
+    """On the main thread, python-sat's `propagate` and its totalizers take Ctrl-C for themselves."""
+    own = WorkLimit(deadline)
+    return interruptibly(lambda: work(own), own.call_off, NEVER)

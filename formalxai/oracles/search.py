@@ -2,70 +2,79 @@
 
 import numpy as np
 
+from formalxai.core.memo import Memo
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.models.base import FLOAT64_ROUNDING
-from formalxai.oracles.base import GridOracle
+from formalxai.models.decisions import Goal
+from formalxai.models.rounding import slack_of_search
+from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.bounds import KIND, new_ledger
 from formalxai.oracles.branching import CLOSE, FOUND, FULL, NONE, START, Query, new_stack, roots, search
-from formalxai.oracles.leaf_masks import masks_for
-from formalxai.problems.grid import Grid
-from formalxai.problems.leaf_gaps import Goal
+from formalxai.oracles.leaf_masks import LeafMasks, masks_for
+from formalxai.oracles.on_model import GridOracle
 from formalxai.problems.problem import Problem
 
-_MOST_VERDICTS = 10_000
+_MOST_REJECTED = 10_000  # close calls that one search remembers
 
 
 class SearchOracle(GridOracle):
-    def __init__(self, problem: Problem) -> None:
+    """Each search has scratch space of its own, and the oracle keeps only tables that never change."""
+
+    def __init__(self, problem: Problem[TreeEnsemble]) -> None:
         super().__init__(problem)
-        self._searches = [_GoalSearch(self.grid, goal) for goal in problem.goals]
-        self._order = np.arange(self.n_features)
+        self._goals = problem.goals
+        self._column_order = np.arange(self.n_features)
+        self._queries = Memo()
 
     def find_cells(self, fixed: Array, deadline: Deadline, order: Array | None) -> Array | None:
-        for index, goal_search in enumerate(self._searches):
-            if (chosen := goal_search.run(fixed, self._order if order is None else order, deadline)) is not None:
-                if index:  # the rival that won last is the likeliest to win next
-                    self._searches.insert(0, self._searches.pop(index))
+        order = self._column_order if order is None else order
+        for goal in self._goals:
+            masks, query = self.prepared(goal, deadline)
+            if (chosen := self._search(goal, masks, query, fixed, order, deadline)) is not None:
                 return chosen
         return None
 
+    def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
+        # The region takes the place of what a fixed feature allows, and then every feature is fixed.
+        both, every_feature = np.array([allowed, allowed]), np.ones(self.n_features, bool)
+        for goal in self._goals:
+            masks, query = self._prepare(goal, both, deadline)
+            if (
+                chosen := self._search(goal, masks, query, every_feature, self._column_order[:0], deadline)
+            ) is not None:
+                return chosen
+        return None
 
-class _GoalSearch:
-    def __init__(self, grid: Grid, goal: Goal) -> None:
-        self._grid, self._goal = grid, goal
-        self._masks, base = masks_for(grid.model, goal)
-        noise = 16 * grid.model.rounding * FLOAT64_ROUNDING / grid.model.unit
+    def prepared(self, goal: Goal, deadline: Deadline) -> tuple[LeafMasks, Query]:
+        """The tables for one goal, and this instance's query of them."""
+        return self._queries.get(goal, lambda: self._prepare(goal, self.grid.allowed, deadline))
+
+    def _prepare(self, goal: Goal, allowed: Array, deadline: Deadline) -> tuple[LeafMasks, Query]:
+        model = self.grid.model
+        masks, base = masks_for(self.grid, goal, deadline)
+        noise = slack_of_search(model.slack, model.unit, self.n_features)
         limits = np.array([goal.low - base, goal.high - base, noise])
-        self._query = Query(grid.allowed, *roots(self._masks, grid.cells.start, grid.allowed), grid.home, limits)
-        self._ledger = new_ledger(len(self._masks.first_word) - 1, len(grid.home))
-        self._stack = new_stack(len(grid.home) + 16, self._masks.rows.shape[1], len(grid.home))
-        self._rejected: set[bytes] = set()
-        # An empty search, so that the first use compiles here and not under a time limit.
-        search(self._masks, self._query, self._ledger, self._stack, grid.home < 0, np.arange(0), START - 1, False)
+        edges, reach = roots(masks, self.grid.cells.start, allowed)
+        return masks, Query(allowed, edges, reach, self.grid.home, limits)
 
-    def run(self, fixed: Array, order: Array, deadline: Deadline) -> Array | None:
-        top, spurious = START, False
+    def _search(
+        self, goal: Goal, masks: LeafMasks, query: Query, fixed: Array, order: Array, deadline: Deadline
+    ) -> Array | None:
+        ledger = new_ledger(len(masks.first_word) - 1, self.n_features)
+        stack = new_stack(self.n_features + 16, masks.rows.shape[1], self.n_features)
+        rejected: set[bytes] = set()  # the library's verdict on a close call depends only on the kinds of its leaves
+        status, top = NONE, START
         while True:
             deadline.check()
-            status, top = search(self._masks, self._query, self._ledger, self._stack, fixed, order, top, spurious)
+            status, top = search(masks, query, ledger, stack, fixed, order, top, status == CLOSE)
             if status == NONE:
                 return None
-            if status == FOUND or (status == CLOSE and self._confirmed()):
-                return self._stack.chosen.copy()
-            spurious = status == CLOSE
+            if status == FOUND:
+                return stack.chosen
             if status == FULL:
-                masks, boxes = (np.concatenate([array, array]) for array in (self._stack.masks, self._stack.boxes))
-                self._stack = self._stack._replace(masks=masks, boxes=boxes)
-
-    def _confirmed(self) -> bool:
-        """The library's verdict on a close call. It depends only on the kinds of the leaves reached."""
-        kinds = self._masks.gap[KIND, self._ledger.best].tobytes()
-        if kinds in self._rejected:
-            return False
-        if self._grid.problem.settles(self._goal, self._grid.point(self._stack.chosen)):
-            return True
-        if len(self._rejected) == _MOST_VERDICTS:
-            self._rejected.clear()
-        self._rejected.add(kinds)
-        return False
+                stack = stack.deeper()
+            if status == CLOSE and (kinds := masks.gap[KIND, ledger.best].tobytes()) not in rejected:
+                if self.problem.referee.settles(goal, self.grid.point(stack.chosen)):
+                    return stack.chosen
+                if len(rejected) < _MOST_REJECTED:
+                    rejected.add(kinds)

@@ -46,23 +46,13 @@ class Cells:
 
 
 def cells_of(model: TreeEnsemble) -> Cells:
-    if "cells" not in model.cache:
-        model.cache["cells"] = _partition(model)
-    cells: Cells = model.cache["cells"]
-    return cells
-
-
-def tests_by_feature(model: TreeEnsemble) -> list[Array]:
-    """For each feature, the nodes that test it."""
-    inner = np.flatnonzero(model.nodes.left >= 0)
-    inner = inner[np.argsort(model.nodes.feature[inner], kind="stable")]
-    return np.split(inner, np.searchsorted(model.nodes.feature[inner], np.arange(1, len(model.nodes.band))))
+    return model.memo.get("cells", lambda: _partition(model))
 
 
 def _partition(model: TreeEnsemble) -> Cells:
     nodes, cut = model.nodes, np.zeros(len(model.values), np.int64)
     start, special, lows, highs = [0], [], [], []
-    for feature, tests in enumerate(tests_by_feature(model)):
+    for feature, tests in enumerate(model.tests_by_feature):
         band_low, band_high = nodes.band[feature]
         if count := nodes.n_categories[feature]:
             low = high = np.zeros(0)

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from formalxai.core.domains import Space
 from formalxai.core.schema import Array
-from formalxai.models.trees import TreeEnsemble
+from formalxai.models.decisions import Goal
+from formalxai.models.trees import Gaps, TreeEnsemble
 from formalxai.problems.cells import cells_of
 from formalxai.problems.problem import Problem
 
@@ -14,8 +16,7 @@ class Grid:
     """`allowed[0]` marks the cells of the feature space, `allowed[1]` those open to a fixed feature, and `home` holds
     the instance's own."""
 
-    def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.model, TreeEnsemble)
+    def __init__(self, problem: Problem[TreeEnsemble]) -> None:
         self.problem, self.model, self.cells = problem, problem.model, cells_of(problem.model)
         self._free, self._fixed = self.cells.ranges(problem.free), self.cells.ranges(problem.fixed)
         self.allowed = np.array([self._free[0], self._fixed[0]])
@@ -24,11 +25,33 @@ class Grid:
     def locate(self, point: Array) -> Array:
         return self.cells.locate(np.arange(len(point)), point)
 
-    def point(self, chosen: Array) -> Array:
-        """A point in these cells: the instance's values where they fit, and plain numbers near them elsewhere."""
+    def gaps(self, goal: Goal) -> Gaps:
+        return self.model.leaf_gaps(goal, self.problem.prediction, self.problem.similarity.prediction)
+
+    def cells_when(self, fixed: Array) -> Array:
+        """The region, as a mark for each cell, that is left once these features are fixed."""
+        return np.asarray(np.where(fixed[self.cells.feature], self.allowed[1], self.allowed[0]))
+
+    def cells_in(self, region: Space) -> Array:
+        """The cells of the feature space that hold a point of a region."""
+        return np.asarray(self.cells.ranges(region)[0] & self.allowed[0])
+
+    def point(self, chosen: Array, region: Space | None = None) -> Array:
+        """A point in these cells: the instance's values where they fit, and plain numbers near them elsewhere.
+
+        It lies in `region` or, without one, is similar to the instance in every feature whose cell allows that.
+        """
         point = self.problem.instance.copy()
-        for j in np.flatnonzero(chosen != self.home).tolist():
-            _, low, high = self._fixed if self.allowed[1, chosen[j]] else self._free
+        if region is not None:
+            _, low, high = self.cells.ranges(region)
+            outside = (chosen != self.home) | (point < low[chosen]) | (point > high[chosen])
+            for j, values in region.listed.items():
+                outside[j] |= point[j] not in values
+        else:
+            low = np.where(self.allowed[1], self._fixed[1], self._free[1])
+            high = np.where(self.allowed[1], self._fixed[2], self._free[2])
+            outside = chosen != self.home
+        for j in np.flatnonzero(outside).tolist():
             point[j] = plain_number(float(low[chosen[j]]), float(high[chosen[j]]), float(point[j]))
         return point
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from formalxai.core.compiled import bit, compiled, inline
 from formalxai.core.schema import Array
-from formalxai.models.trees import Nodes, TreeEnsemble, goes_left
+from formalxai.models.nodes import Nodes, goes_left
+from formalxai.models.trees import TreeEnsemble
 from formalxai.problems.cells import Cells, cells_of
 
 
@@ -22,13 +23,13 @@ class Paths(NamedTuple):
 
 
 def paths_of(model: TreeEnsemble) -> Paths:
-    if "paths" not in model.cache:
+    def trace() -> Paths:
         cells, nodes = cells_of(model), model.nodes
         parent, inner = np.full(len(nodes.left), -1), np.flatnonzero(nodes.left >= 0)
         parent[nodes.left[inner]] = parent[nodes.right[inner]] = inner
-        model.cache["paths"] = Paths(*_trace(nodes, parent, cells.start, cells.special, cells.low, cells.cut))
-    paths: Paths = model.cache["paths"]
-    return paths
+        return Paths(*_trace(nodes, parent, cells.start, cells.special, cells.low, cells.cut))
+
+    return model.memo.get("paths", trace)
 
 
 def masses(paths: Paths, cells: Cells, weights: Array) -> Array:
@@ -39,6 +40,17 @@ def masses(paths: Paths, cells: Cells, weights: Array) -> Array:
 
 def leaf_of_entries(paths: Paths) -> Array:
     return np.repeat(np.arange(len(paths.start) - 1), np.diff(paths.start))
+
+
+def leading_cells(paths: Paths, cells: Cells, entry: int) -> Array:
+    """For each cell of an entry's feature, whether it leads to the entry's leaf."""
+    feature = paths.feature[entry]
+    ordered = np.arange(cells.start[feature], cells.special[feature])
+    positions = (paths.barred_at[entry] + np.arange(cells.start[feature + 1] - cells.special[feature])).astype(
+        np.uint64
+    )
+    is_barred = (paths.barred[positions // 64] >> (positions % 64)) & 1 == 1
+    return np.append((paths.low[entry] <= ordered) & (ordered <= paths.high[entry]), ~is_barred)
 
 
 @inline

@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from formalxai.core.attribution import Attribution
-from formalxai.core.errors import InputError, LimitError, check_choice, check_count, check_fraction, check_size
+from formalxai.core.errors import InputError, LimitError, Option, check_choice, check_count, check_fraction, check_size
 from formalxai.core.runtime import RandomState, to_seed
 from formalxai.core.schema import Array, object_array, plain
 from formalxai.games.base import Game
 from formalxai.games.sufficiency import SufficiencyGame
 from formalxai.oracles.base import Oracle
-from formalxai.shapley.guarantee import MAX_PERMUTATIONS, Scores, castro_permutations, exact_scores
+from formalxai.shapley.guarantee import MAX_PERMUTATIONS, castro_permutations
 from formalxai.shapley.kernel_shap import kernel_design, least_budget
+from formalxai.shapley.scores import Scores, exact_scores
 
 ValueFunction: TypeAlias = Callable[[Array], Array]  # from coalitions to a column of values for each of some games
 
@@ -170,6 +171,8 @@ def _checked(game: Any, fractions: bool) -> ValueFunction:
 def _permutations(given: int | None, marginal_range: float | None, epsilon: float, alpha: float) -> int:
     if given is not None:
         check_count("permutations", given, least=2)
+        if given > MAX_PERMUTATIONS:
+            raise LimitError(Option("permutations", given), " is too many (limit: 1e12).")
         return given
     if marginal_range is None:
         raise InputError("method='cgt' needs marginal_range, to choose a sample size, or a number of permutations.")

@@ -3,34 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, betaln, ndtri, xlog1py, xlogy
 
 from formalxai.core.errors import LimitError, TimeLimitError, check_fraction
 from formalxai.core.schema import Array
+from formalxai.shapley.scores import Scores
 
 # The shares of α: for the pilot's bounds, for the main run, and for a run that the time limit ends.
 PILOT, MAIN, CUT_SHORT = 0.05, 0.9, 0.05
 MAX_PERMUTATIONS = 10**12
-
-
-class Scores(NamedTuple):
-    """What a solver returns. The names are those of an Attribution."""
-
-    values: Array
-    lower: Array
-    upper: Array
-    exact: bool
-    method: str
-    work: int
-    base_values: Any = 0.0
-    note: str = ""
-
-
-def exact_scores(values: Array, method: str, work: int, base: Any = 0.0, note: str = "") -> Scores:
-    return Scores(values, values, values, True, method, work, base, note)
 
 
 @dataclass(frozen=True)

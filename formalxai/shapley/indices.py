@@ -8,9 +8,9 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations
-from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
-from formalxai.shapley.guarantee import exact_scores
+from formalxai.oracles.base import Oracle, check_oracle
 from formalxai.shapley.nushap import attribution, constant_game, every_cxp, exact_circuit
+from formalxai.shapley.scores import exact_scores
 
 INDICES = ("banzhaf", "deegan-packel", "holler-packel", "ffa")
 
@@ -29,7 +29,8 @@ def power_index(oracle: Oracle, index: str, *, time_limit: float | None = 60) ->
     if cache.ask(np.zeros(oracle.n_features, bool)) is None:
         return warn_of_notes(attribution(oracle, constant_game(oracle), index))
     if index == "banzhaf":
-        sets = oracle.sets if isinstance(oracle, ListingOracle) else every_cxp(cache)
+        sets = oracle.listed_cxps()
+        sets = every_cxp(cache) if sets is None else sets
         circuit = exact_circuit(sets, oracle.n_features, cache.deadline)
         return attribution(oracle, exact_scores(circuit.banzhaf(cache.deadline), "exact", len(circuit)), index)
     total: Array = np.zeros(oracle.n_features)

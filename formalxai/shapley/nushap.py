@@ -14,12 +14,13 @@ from formalxai.core.runtime import NEVER, Deadline, RandomState, to_seed
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
 from formalxai.explanations.duality import explanations
-from formalxai.oracles.base import ListingOracle, Oracle, check_oracle
+from formalxai.oracles.base import Oracle, check_oracle
 from formalxai.oracles.linear import LinearOracle
 from formalxai.shapley.circuit import MAX_NODES, Circuit, compile_game
-from formalxai.shapley.guarantee import Accuracy, Scores, cut_short, estimate, exact_scores
+from formalxai.shapley.guarantee import Accuracy, cut_short, estimate
 from formalxai.shapley.pivots_of_oracle import LearningSampler, VotingSampler
 from formalxai.shapley.pivots_of_sets import HittingSampler
+from formalxai.shapley.scores import Scores, exact_scores
 
 METHODS = ("auto", "exact", "sampling", "cgt")
 _FEW_PLAYERS = 16  # up to here, a game is small whatever its sets are
@@ -61,8 +62,9 @@ def nushap(
 
 
 def score(oracle: Oracle, request: Request, seed: int, deadline: Deadline) -> Attribution:
-    if isinstance(oracle, ListingOracle):
-        scores = _from_sets(oracle, oracle.sets, request, seed, deadline, _CHEAP_WORK)
+    oracle.check_unchanged()
+    if (sets := oracle.listed_cxps()) is not None:
+        scores = _from_sets(oracle, sets, request, seed, deadline, _CHEAP_WORK)
     else:
         scores = _from_queries(oracle, request, seed, deadline)
     return attribution(oracle, scores, "sufficiency", request.accuracy, seed)

@@ -1,4 +1,4 @@
-"""Exact Pairwise Shapley values of outputs that add up over features or over trees."""
+"""Exact Pairwise Shapley values of outputs that add up over trees."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from formalxai.core.compiled import compiled_lean
 from formalxai.core.schema import Array
-from formalxai.models.base import ImportedModel
-from formalxai.models.linear import LinearModel
-from formalxai.models.trees import Nodes, TreeEnsemble, goes_left
+from formalxai.models.nodes import Nodes, goes_left
+from formalxai.models.trees import TreeEnsemble
+from formalxai.shapley.scores import Scores, exact_scores
 
 _ROW, _REFERENCE = 1, 2
 
@@ -28,25 +28,11 @@ class _Found(NamedTuple):
     parted: Array
 
 
-def score_of(model: ImportedModel, output: str, column: int) -> tuple[int, float]:
-    """The score, and its factor, that make up a column of an additive output."""
-    factor = model.additive_factor(output)
-    assert factor is not None
-    if model.link == "margin" and model.n_margins == 1:
-        return 0, factor if column else -factor
-    return column, factor
-
-
-def pairwise_scores(model: ImportedModel, score: int, rows: Array, references: Array) -> tuple[Array, Array]:
-    """For each pair, the Shapley values of one of the model's scores, and that score at the reference."""
-    if isinstance(model, LinearModel):
-        terms = [model.terms_of(j, rows[:, j]) - model.terms_of(j, references[:, j]) for j in range(rows.shape[1])]
-        return np.array(terms)[:, :, score].T, model.margins(references)[:, score]
-    assert isinstance(model, TreeEnsemble)
-    voting = model.values.shape[1] > 1
-    roots = model.nodes.roots if voting else model.nodes.roots[model.tree_margin == score]
-    found = _walk(model, score if voting else 0, roots, rows, references)
-    return found.scores, found.base + model.base[score]
+def pairwise_scores(model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
+    """For each pair, the Shapley values of one of the model's margins, and that margin at the reference."""
+    column = margin if model.values.shape[1] > 1 else 0
+    found = _walk(model, column, model.nodes.roots[model.trees_of(margin)], rows, references)
+    return exact_scores(found.scores, "tree", 0, found.base + model.base[margin])
 
 
 def parting_features(model: TreeEnsemble, rows: Array, references: Array) -> Array:

@@ -1,0 +1,114 @@
+"""Theoretical SHAP: the Shapley values of υe, with each feature uniform over its domain and all independent."""
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formalxai.core.attribution import Attribution
+from formalxai.core.domains import Domains, Space
+from formalxai.core.errors import InputError, LimitError
+from formalxai.core.schema import Array, Schema
+from formalxai.core.similarity import Similarity
+from formalxai.core.tables import only_row
+from formalxai.families import family_of
+from formalxai.games.expectation import ExpectationGame
+from formalxai.importers.importing import Model, as_black_box, imported_if_possible
+from formalxai.models.base import ImportedModel
+from formalxai.models.black_box import BlackBox
+from formalxai.problems.setting import Setting
+from formalxai.shapley.generic import as_fractions, enumerated, only_game
+from formalxai.shapley.scores import Scores, exact_scores
+
+MAX_POINTS = 2**22
+
+
+def theoretical_shap(
+    model: Any,
+    instance: Any,
+    *,
+    domains: Domains | None = None,
+    data: Any = None,
+    output: str = "prediction",
+    target: Any = None,
+    fractions: bool = False,
+) -> Attribution:
+    """The exact scores that the shap tool approximates. As in the paper, a class counts as a number by default.
+
+    One tree, and outputs that add up over trees or features, take any bounded domains. Anything else, and
+    `fractions`, enumerates the feature space, which must then be finite.
+    """
+    model = imported_if_possible(model)
+    black_box, (point, schema, space) = as_black_box(model), _read(model, instance, data, domains)
+    output = black_box.resolve(output)
+    (column,), (label,) = black_box.targets(target, point[None], schema, output)
+    scores = None
+    if isinstance(model, ImportedModel) and not fractions:
+        scores = family_of(model).expectation(model, output, column, point, space, schema)
+    if scores is None:
+        scores = _of_grid(black_box, output, column, point, space, schema, fractions)
+    return Attribution(
+        **scores._asdict(),
+        data=schema.values(point),
+        target=label,
+        feature_names=schema.names,
+        game="expectation",
+        scope="model",
+        output=output,
+    )
+
+
+def _read(model: Model, instance: Any, data: Any, domains: Domains | None) -> tuple[Array, Schema, Space]:
+    if isinstance(model, ImportedModel):
+        row, space = Setting(model, data, domains, Similarity(prediction=0)).read(instance, "The instance")
+        if data is None:  # the stand-in for unknown categories is no value of a distribution
+            known = {j: space.listed[j][:-1] for j in model.open_ended if not space.declared[j]}
+            space = replace(space, listed={**space.listed, **known})
+        schema = row.schema
+    else:
+        table = None if data is None else model.read(data, "data")
+        row = model.read(instance, "The instance", None if table is None else table.schema)
+        space, schema = (Space.whole(row.schema) if table is None else Space.observed(table)).declaring(
+            domains, row.schema
+        )
+        if table is None and (unknown := [schema.names[j] for j in schema.categorical if not space.declared[j]]):
+            raise InputError(f"Theoretical SHAP needs the values of {unknown[0]!r}. Pass data, or fx.Categorical.")
+    point = only_row(row, "The instance").points(0)
+    return point, schema, space.holding(point, schema, row.narrow)
+
+
+def _of_grid(
+    black_box: BlackBox, output: str, column: int, point: Array, space: Space, schema: Schema, fractions: bool
+) -> Scores:
+    axes = [
+        np.append(space.values(j, name, f"Theoretical SHAP of this model's {output}"), [np.nan] * int(space.missing[j]))
+        for j, name in enumerate(schema.names)
+    ]
+    players = [j for j, axis in enumerate(axes) if len(axis) > 1] or [0]
+    shape = [len(axes[j]) for j in players]
+    if (count := math.prod(shape)) > MAX_POINTS:
+        raise LimitError(f"The feature space has {count:,} points (limit: {MAX_POINTS:,}). Narrow the domains.")
+
+    def predicted(numbered: Array) -> Array:
+        points = np.tile(point, (len(numbered), 1))
+        points[:, players] = np.transpose(
+            [axes[j][at] for j, at in zip(players, np.unravel_index(numbered, shape), strict=True)]
+        )
+        if fractions and output == "prediction":
+            answers = black_box.predict(points, schema)
+            if all(isinstance(answer, numbers.Real) for answer in answers):  # they may be fractions themselves
+                return answers
+        return black_box.outputs(points, schema, output)[:, column]
+
+    grid = np.concatenate([predicted(part) for part in np.array_split(np.arange(count), 1 + count // 65_536)]).reshape(
+        shape
+    )
+    game = ExpectationGame(
+        as_fractions(grid) if fractions else grid, [int(np.searchsorted(axes[j], point[j])) for j in players]
+    )
+    found = only_game(enumerated(lambda coalitions: game(coalitions)[:, None], len(players), fractions=fractions))
+    scores = np.full(len(point), 0 * found.values[0])
+    scores[players] = found.values
+    return exact_scores(scores, "exact", count, found.base_values)

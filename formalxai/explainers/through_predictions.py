@@ -1,0 +1,106 @@
+"""Shapley values of games that are played through the model's predictions, for many rows at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from formalxai.core.errors import check_choice, check_count, check_fraction
+from formalxai.core.parallel import Workers
+from formalxai.core.schema import Array, Schema
+from formalxai.explainers.outputs import ModelOutput
+from formalxai.games.base import Game
+from formalxai.games.hybrids import Output
+from formalxai.models.black_box import BATCH_CELLS, BlackBox
+from formalxai.shapley.generic import coalitions_needed, solve
+from formalxai.shapley.scores import Scores, blank_scores
+
+_PREDICTIONS_AT_ONCE = 32_768
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much may be spent on a row, and where. `fx.PairwiseExplainer` describes the fields."""
+
+    method: str
+    budget: int | None
+    alpha: float
+    seed: int
+    workers: Workers
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("auto", "exact", "kernel"))
+        check_fraction("alpha", self.alpha)
+        if self.budget is not None:
+            check_count("budget", self.budget)
+
+
+class Games(NamedTuple):
+    """A game for each row."""
+
+    make: Callable[[Array], Callable[[Output, Array], Game]]  # from some rows, their game of an output and players
+    players: Array  # (rows, features): the features that may matter
+    cost: int  # predictions for one coalition of one row
+    columns: Array  # by row, the column of the output
+    schema: Schema
+
+
+class _Job(NamedTuple):
+    """Rows with the same number of players and the same column, which share their calls of the model."""
+
+    game: Callable[[Output, Array], Game]
+    players: Array
+    column: int
+    cost: int
+
+
+def through_predictions(games: Games, output: ModelOutput, effort: Effort) -> Scores:
+    counts = games.players.sum(axis=1)
+    needed = {count: coalitions_needed(count, effort.method, effort.budget) for count in set(counts.tolist())}
+    keys = counts * (games.columns.max() + 1) + games.columns
+    batches = list(batches_of(keys, lambda row: _PREDICTIONS_AT_ONCE // (games.cost * needed[counts[row]])))
+    jobs = (_Job(games.make(rows), games.players[rows], games.columns[rows[0]], games.cost) for rows in batches)
+    play = partial(_play, output.black_box, output.name, games.schema, effort)
+    return gathered(batches, effort.workers.map(play, jobs, len(batches), "Shapley values"), len(games.schema))
+
+
+def batches_of(keys: Array, size: Callable[[int], int]) -> Iterator[Array]:
+    """Rows with equal keys, a few at a time. They do not depend on the workers, so neither does any rounding."""
+    for key in np.unique(keys):
+        rows = np.flatnonzero(keys == key)
+        step = max(1, size(rows[0]))
+        yield from (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def gathered(batches: list[Array], results: list[Scores], n_features: int) -> Scores:
+    scores = blank_scores(sum(map(len, batches)), n_features)
+    for rows, part in zip(batches, results, strict=True):
+        scores.fill(rows, part)
+    return scores
+
+
+def _play(black_box: BlackBox, output: str, schema: Schema, effort: Effort, job: _Job) -> Scores:
+    n_rows, spent = len(job.players), 0
+    positions = np.nonzero(job.players)[1].reshape(n_rows, -1)
+
+    def ask(hybrids: Array) -> Array:
+        nonlocal spent
+        spent += len(hybrids)
+        return black_box.outputs(hybrids, schema, output)[:, job.column]
+
+    def by_feature(by_player: Array) -> Array:
+        spread = np.zeros(job.players.shape)
+        spread[job.players] = by_player.T.ravel()
+        return spread
+
+    batch = max(1, BATCH_CELLS // (job.cost * job.players.size))
+    game = job.game(ask, positions)
+    found = solve(game, positions.shape[1], effort.method, effort.budget, effort.alpha, effort.seed, batch)
+    return found._replace(
+        values=by_feature(found.values),
+        lower=by_feature(found.lower),
+        upper=by_feature(found.upper),
+        work=spent // n_rows,
+    )

@@ -1,0 +1,62 @@
+"""The adapter of linear models, in which each feature has a term of its own and so its own score."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from formalxai.core.domains import Space
+from formalxai.core.schema import Array, Schema
+from formalxai.families.base import Family
+from formalxai.games.expectation import measure
+from formalxai.models.linear import LinearModel
+from formalxai.oracles.linear import LinearOracle
+from formalxai.oracles.on_model import ModelOracle
+from formalxai.problems.problem import Problem
+from formalxai.shapley.scores import Scores, exact_scores
+
+if TYPE_CHECKING:
+    from formalxai.formulas.smt import SmtFormula
+
+
+class LinearModels(Family[LinearModel], model=LinearModel):
+    name = "linear model"
+    adds_up = True
+
+    def oracle(self, problem: Problem[LinearModel]) -> ModelOracle[LinearModel]:
+        return LinearOracle(problem)
+
+    def smt_oracle(self, problem: Problem[LinearModel], backend: str) -> ModelOracle[LinearModel]:
+        from formalxai.oracles.smt import LinearSmtOracle
+
+        return LinearSmtOracle(problem, backend)
+
+    def smt_formula(self, problem: Problem[LinearModel]) -> "SmtFormula":
+        from formalxai.formulas.smt_linear import LinearFormula
+
+        return LinearFormula(problem)
+
+    def pairwise(self, model: LinearModel, margin: int, rows: Array, references: Array) -> Scores:
+        values = np.empty(rows.shape)
+        for j in range(rows.shape[1]):
+            values[:, j] = (model.terms_of(j, rows[:, j]) - model.terms_of(j, references[:, j]))[:, margin]
+        return exact_scores(values, "linear", 0, model.margins(references)[:, margin])
+
+    def expectation(
+        self, model: LinearModel, output: str, column: int, point: Array, space: Space, schema: Schema
+    ) -> Scores | None:
+        if (additive := model.decision.additive(output, column)) is None:
+            return None
+        margin, factor = additive
+        own, means = np.zeros((2, len(point)))
+        for j in range(len(point)):
+            if j in space.listed:
+                values, counts = space.listed[j], np.ones(len(space.listed[j]))
+            elif model.slope[j, margin] or space.missing[j]:
+                values = np.nan_to_num([space.low[j] / 2 + space.high[j] / 2])  # a range's mean term is its middle's
+                counts = np.array([measure(space, j, schema.names[j])])
+            else:
+                continue
+            terms = factor * model.terms_of(j, np.append(values, np.nan))[:, margin]
+            means[j] = np.average(terms, weights=np.append(counts, space.missing[j]))
+            own[j] = factor * model.terms_of(j, point[j : j + 1])[0, margin]
+        return exact_scores(own - means, "linear", len(point), float(factor * model.intercept[margin] + means.sum()))

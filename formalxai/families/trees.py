@@ -1,0 +1,79 @@
+"""The adapters of tree ensembles and of single trees. The solvers are slow to import, so that waits for their use."""
+
+from typing import TYPE_CHECKING, cast
+
+from formalxai.core.domains import Space
+from formalxai.core.schema import Array, Schema
+from formalxai.families.base import Family
+from formalxai.formulas.cnf import TreeCnf
+from formalxai.formulas.integer_sums import whole_goals
+from formalxai.models.single_tree import SingleTree
+from formalxai.models.trees import TreeEnsemble
+from formalxai.oracles.on_model import ModelOracle
+from formalxai.oracles.search import SearchOracle
+from formalxai.oracles.tree import TreeOracle
+from formalxai.problems.grid import Grid
+from formalxai.problems.problem import Problem
+from formalxai.shapley.expectation_of_trees import expectation_of_leaves
+from formalxai.shapley.pairwise_of_trees import pairwise_scores, parting_features
+from formalxai.shapley.scores import Scores
+
+if TYPE_CHECKING:
+    from formalxai.formulas.smt import SmtFormula
+
+
+class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
+    name = "tree ensemble"
+    adds_up = True
+    knows_players = True
+
+    def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
+        return SearchOracle(problem)
+
+    def sat_oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
+        from formalxai.oracles.sat import SatOracle
+
+        return SatOracle(problem)
+
+    def smt_oracle(self, problem: Problem[TreeEnsemble], backend: str) -> ModelOracle[TreeEnsemble]:
+        from formalxai.oracles.smt import TreeSmtOracle
+
+        return TreeSmtOracle(problem, backend)
+
+    def cnf(self, problem: Problem[TreeEnsemble]) -> TreeCnf:
+        return TreeCnf(Grid(problem), range(len(problem.model.nodes.roots)))
+
+    def smt_formula(self, problem: Problem[TreeEnsemble]) -> "SmtFormula":
+        from formalxai.formulas.smt_trees import TreeFormula
+
+        grid = Grid(problem)
+        return TreeFormula(grid, whole_goals(grid))
+
+    def pairwise(self, model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
+        return pairwise_scores(model, margin, rows, references)
+
+    def players(self, model: TreeEnsemble, rows: Array, references: Array) -> Array:
+        return parting_features(model, rows, references)
+
+    def expectation(
+        self, model: TreeEnsemble, output: str, column: int, point: Array, space: Space, schema: Schema
+    ) -> Scores | None:
+        if (additive := model.decision.additive(output, column)) is None:
+            return None
+        values = additive.factor * model.leaf_values(additive.margin)
+        return expectation_of_leaves(model, values, additive.factor * model.base[additive.margin], point, space, schema)
+
+
+class SingleTrees(Ensembles, model=SingleTree):
+    name = "tree"
+
+    def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
+        return TreeOracle(problem)
+
+    def expectation(
+        self, model: TreeEnsemble, output: str, column: int, point: Array, space: Space, schema: Schema
+    ) -> Scores | None:
+        outcomes = cast(SingleTree, model).outcomes
+        if output == "prediction" and outcomes.dtype.kind in "iufb":  # even a class adds up over one tree
+            return expectation_of_leaves(model, outcomes.astype(float), 0.0, point, space, schema)
+        return super().expectation(model, output, column, point, space, schema)

@@ -1,0 +1,31 @@
+"""A linear model's goals in linear arithmetic."""
+
+from typing import Any
+
+from formalxai.formulas.smt import SmtFormula
+from formalxai.models.decisions import Goal
+from formalxai.models.linear import LinearModel
+from formalxai.problems.problem import Problem
+
+
+class LinearFormula(SmtFormula):
+    """`goal<g>` says that the prediction may change, and `certain<g>` that it does, whatever the rounding."""
+
+    def __init__(self, problem: Problem[LinearModel], *, with_certain_goals: bool = False) -> None:
+        super().__init__(problem)
+        for g, goal in enumerate(problem.goals):
+            terms = [self.number(goal.gap(problem.model.intercept))]
+            terms += [self._term(problem.model, goal, j) for j in range(len(self.x))]
+            self.add_goal(f"goal{g}", terms, goal.low)
+            if with_certain_goals:
+                self.add_goal(f"certain{g}", terms, goal.high)
+
+    def _term(self, model: LinearModel, goal: Goal, j: int) -> Any:
+        """What feature j adds to the gap."""
+        if j in model.category_terms:
+            codes, term = self.space.listed[j], self.number(0)
+            for code, gap in zip(codes, goal.gap(model.terms_of(j, codes)), strict=True):
+                term = self.make.Ite(self.among(j, [code]), self.number(gap), term)
+        else:
+            term = self.make.Times(self.number(goal.gap(model.slope[j])), self.x[j])
+        return self.unless_missing(j, term, self.number(goal.gap(model.missing_term[j])))

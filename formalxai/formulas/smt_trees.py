@@ -1,0 +1,105 @@
+"""A tree ensemble's goals in linear arithmetic."""
+
+from typing import Any
+
+import numpy as np
+from pysmt.typing import REAL
+
+from formalxai.core.runtime import NEVER, Deadline
+from formalxai.core.schema import Array
+from formalxai.formulas.integer_sums import WholeGoal
+from formalxai.formulas.smt import SmtFormula
+from formalxai.problems.grid import Grid
+
+
+class TreeFormula(SmtFormula):
+    """`goal<g>` demands leaves that are worth at least the goal's `least`.
+
+    Each tree adds a variable, which every node bounds by the best leaf below it. Upper bounds alone let the solver
+    refute a goal before it has chosen all the leaves.
+    """
+
+    def __init__(self, grid: Grid, goals: list[WholeGoal], deadline: Deadline = NEVER) -> None:
+        super().__init__(grid.problem)
+        self._grid, self._nodes = grid, grid.model.nodes
+        self._conditions: dict[int, dict[int, Any]] = {}
+        for g, goal in enumerate(goals):
+            best_below, terms = goal.worth.copy(), []
+            for tree in goal.gaps.trees.tolist():
+                deadline.check()
+                terms.append(self._add_tree(f"goal{g}_tree{tree}", tree, best_below))
+            self.add_goal(f"goal{g}", terms, goal.least)
+
+    def reaching(self, leaves: dict[int, list[int]]) -> str:
+        """A term that says that the point reaches one of the given leaves in every tree."""
+        with self.lock:
+            choices = (self.make.Or(self._reached(tree)[leaf] for leaf in leaves[tree]) for tree in leaves)
+            return self.text(self.make.And(choices))
+
+    def among_cells(self, allowed: Array) -> str:
+        """A term that confines the point to some cells."""
+        with self.lock:
+            return self.text(self.make.And(self._in_cells(j, allowed) for j in range(len(self.x))))
+
+    def _add_tree(self, name: str, tree: int, best_below: Array) -> Any:
+        left, right, reached = self._nodes.left, self._nodes.right, self._reached(tree)
+        inner = [node for node in reached if left[node] >= 0]
+        for node in reversed(inner):
+            best_below[node] = max(best_below[left[node]], best_below[right[node]])
+        worth = self.make.Symbol(name, REAL)
+        self.assertions.append(self.make.LE(worth, self.number(best_below[self._nodes.roots[tree]])))
+        for node in inner:
+            for child in (left[node], right[node]):
+                if best_below[child] < best_below[node]:
+                    bound = self.make.LE(worth, self.number(best_below[child]))
+                    self.assertions.append(self.make.Implies(reached[child], bound))
+        return worth
+
+    def _reached(self, tree: int) -> dict[int, Any]:
+        """The condition under which a point reaches each node of a tree, parents first."""
+        if tree not in self._conditions:
+            nodes = self._nodes
+            paths: list[tuple[int, list[Any]]] = [(int(nodes.roots[tree]), [])]
+            for node, path in paths:
+                if nodes.left[node] >= 0:
+                    test = self._goes_left(node)
+                    paths.append((int(nodes.left[node]), [*path, test]))
+                    paths.append((int(nodes.right[node]), [*path, self.make.Not(test)]))
+            self._conditions[tree] = {node: self.make.And(path) for node, path in paths}
+        return self._conditions[tree]
+
+    def _goes_left(self, node: int) -> Any:
+        nodes, make = self._nodes, self.make
+        j = int(nodes.feature[node])
+        if nodes.members_at[node] >= 0:
+            codes = self.space.listed[j]
+            positions = nodes.members_at[node] + np.minimum(codes, nodes.n_categories[j] - 1).astype(np.int64)
+            test = self.among(j, codes[nodes.members[positions]])
+        else:
+            test = self.at_most(j, nodes.threshold[node])
+            if nodes.band[j, 0] <= nodes.band[j, 1]:
+                test = make.Ite(self._in_floats(j, *nodes.band[j]), make.Bool(bool(nodes.band_left[node])), test)
+        return self.unless_missing(j, test, make.Bool(bool(nodes.nan_left[node])))
+
+    def _in_floats(self, j: int, low: float, high: float) -> Any:
+        """From `low` to `high`, with the reals between `low` and the float before it, which pass the same tests."""
+        return self.make.And(self.make.Not(self.at_most(j, np.nextafter(low, -np.inf))), self.at_most(j, high))
+
+    def _in_cells(self, j: int, allowed: Array) -> Any:
+        cells = self._grid.cells
+        own = range(cells.start[j], cells.start[j + 1] - 1)  # all but NaN's
+        if j in self.space.listed:
+            values = self.space.listed[j]
+            present = self.among(j, values[allowed[cells.locate(j, values)]])
+        else:
+            barred = (cell for cell in own if not allowed[cell])
+            ranges = [(cells.low[cell], cells.high[cell], cell >= cells.special[j]) for cell in barred]
+            present = self.make.And(self._outside(j, *part) for part in ranges)
+        return self.unless_missing(j, present, self.make.Bool(bool(allowed[own.stop])))
+
+    def _outside(self, j: int, low: float, high: float, is_band: bool) -> Any:
+        """Not in one cell. The band is a cell of its own, even where it lies inside the range of an ordered one."""
+        outside, (band_low, band_high) = self.make.Not(self._in_floats(j, low, high)), self._nodes.band[j]
+        if is_band or not band_low <= band_high:
+            return outside
+        return self.make.Or(outside, self._in_floats(j, band_low, band_high))

@@ -1,0 +1,96 @@
+"""The nodes of a tree ensemble as flat arrays, and the walk from a root to a leaf."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formalxai.core.compiled import compiled, inline
+from formalxai.core.schema import Array
+
+_MODEST = 1e30  # a scaler may take a value beyond this past what the library accepts
+
+
+class Nodes(NamedTuple):
+    """All nodes of all trees. A tree's nodes are consecutive, and its root comes first."""
+
+    roots: Array
+    left: Array  # -1 at a leaf
+    right: Array
+    feature: Array
+    threshold: Array  # a number goes left if it is at most this, in float64, whatever the library's own test is
+    nan_left: Array
+    band_left: Array  # where a number goes that is in its feature's band
+    members_at: Array  # for a categorical test, where its entries in `members` start; else -1
+    members: Array  # for each category of such a test, whether it goes left
+    n_categories: Array  # by feature
+    band: Array  # by feature, the closed range of numbers that the library takes for missing, or NaN
+
+
+@inline
+def goes_left(nodes: Nodes, node: int | np.uint32, value: float) -> bool:
+    feature = nodes.feature[node]
+    if value != value:
+        return bool(nodes.nan_left[node])
+    if nodes.members_at[node] >= 0:
+        return bool(nodes.members[nodes.members_at[node] + min(int(value), nodes.n_categories[feature] - 1)])
+    if nodes.band[feature, 0] <= value <= nodes.band[feature, 1]:
+        return bool(nodes.band_left[node])
+    return bool(value <= nodes.threshold[node])
+
+
+@compiled
+def directions(nodes: Nodes, which: Array, values: Array) -> Array:
+    """Whether each of some nodes sends each of some values left."""
+    left = np.empty((len(which), len(values)), np.bool_)
+    for i in range(len(which)):
+        for k in range(len(values)):
+            left[i, k] = goes_left(nodes, which[i], values[k])
+    return left
+
+
+@compiled
+def reach_leaves(nodes: Nodes, points: Array) -> Array:
+    leaves = np.empty((len(points), len(nodes.roots)), np.int64)
+    for tree in range(len(nodes.roots)):
+        for row in range(len(points)):
+            node = nodes.roots[tree]
+            while nodes.left[node] >= 0:
+                left = goes_left(nodes, node, points[row, nodes.feature[node]])
+                node = nodes.left[node] if left else nodes.right[node]
+            leaves[row, tree] = node
+    return leaves
+
+
+@compiled
+def add_leaves(nodes: Nodes, values: Array, tree_margin: Array, base: Array, points: Array) -> Array:
+    leaves, margins = reach_leaves(nodes, points), np.empty((len(points), len(base)))
+    for row in range(len(points)):
+        for margin in range(len(base)):
+            margins[row, margin] = base[margin]
+        for tree in range(len(tree_margin)):
+            for column in range(values.shape[1]):
+                margins[row, tree_margin[tree] + column] += values[leaves[row, tree], column]
+    return margins
+
+
+def at_thresholds(nodes: Nodes, tests_by_feature: list[Array], points: Array, rng: np.random.Generator) -> Array:
+    """The points, with each value at or just beyond one of its feature's thresholds, or an end of its band."""
+    points = points.copy()
+    for feature, tests in enumerate(tests_by_feature):
+        band_low, band_high = nodes.band[feature]
+        edges = np.append(nodes.threshold[tests], [np.nextafter(band_low, -np.inf), band_high])
+        edges = np.unique(edges[np.abs(edges) < _MODEST])
+        if len(edges):
+            points[:, feature] = rng.choice([*edges, *np.nextafter(edges, np.inf)], len(points))
+
+    # Random values seldom reach a deep node, so also lead each point down one random path.
+    rows = np.arange(len(points))
+    at = rng.choice(nodes.roots, size=len(points))
+    while (inner := nodes.left[at] >= 0).any():
+        rows, at = rows[inner], at[inner]
+        left, threshold = rng.random(len(at)) < 0.5, nodes.threshold[at]
+        values = np.where(left, threshold, np.nextafter(threshold, np.inf))
+        usable = np.abs(threshold) < _MODEST
+        points[rows[usable], nodes.feature[at[usable]]] = values[usable]
+        at = np.where(left, nodes.left[at], nodes.right[at])
+    return points

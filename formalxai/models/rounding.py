@@ -1,0 +1,90 @@
+"""Every constant on which soundness rests, with its derivation.
+
+A library adds in floating point, so its margins differ a little from ours. The *slack* is a bound on that difference.
+Where a margin is further than the slack from a decision boundary, our arithmetic decides. Where it is nearer, only
+the library's own `predict` does. So a slack that is too large costs time, and one that is too small costs the truth.
+
+All of it follows from one fact (Higham, Accuracy and Stability of Numerical Algorithms, chapters 2 and 4). An
+operation on floats errs by at most the *unit* u times its result. So a sum of n terms, in any order, errs by at most
+n·u·size to first order, where *size* is the sum of the terms' magnitudes. With the higher orders that is
+n·u·size / (1 − n·u), which is at most twice as much while n·u ≤ 1/2: up to 8 million terms in float32.
+"""
+
+import math
+
+import numpy as np
+
+from formalxai.core.schema import Array
+
+FLOAT32_UNIT = 2.0**-24
+FLOAT64_UNIT = 2.0**-53
+
+# XGBoost's dart rounds three times for each tree: it takes the intercept off, multiplies by a weight, and adds.
+DART_ROUNDINGS = 3
+
+# A link is an exponential or a division, and up to three more operations. An exponential errs by up to 2 units, and
+# the others by 1 each. That is 5, and 3 more cover our own inverse of the link.
+LINK_ROUNDINGS = 8
+
+# Below the least normal float32, 1.2e-38, an error is no longer relative. An exponential may even give 0 there.
+UNDERFLOW = 1e-37
+
+
+def slack_of_trees(n_trees: int, size: float, unit: float) -> float:
+    """The slack of one margin that adds up an intercept and `n_trees` leaves, of magnitudes that sum to `size`.
+
+    The library makes one addition for each tree. Its products of a leaf and a learning rate count as one more
+    together, its intercept takes up to 2, and its link up to 5: 8 more in all. A link errs relative to a probability,
+    which is not small where the margins are, hence the 1 that is added to the size.
+
+    The factor 2 on the library's unit covers the higher orders. Our own sum is in float64, and may run over the trees
+    of two margins at once. That is twice the terms at twice the size, of which each margin's slack takes half.
+    """
+    return (n_trees + 8) * (size + 1) * (2 * unit + 2 * FLOAT64_UNIT)
+
+
+def slack_of_terms(n_terms: int, size: float, unit: float) -> float:
+    """The slack of a linear margin with `n_terms` products, of magnitudes that sum to `size`.
+
+    Each term passes through a few operations before it is added: an imputer, a scaler's shift and scale, a weight,
+    the product. Those err relative to the term, so each kind counts once for the whole sum. 16 is room for them, for
+    the intercept, and for our reading of the slope. The factors are those of `slack_of_trees`.
+    """
+    return (n_terms + 16) * size * (2 * unit + 2 * FLOAT64_UNIT)
+
+
+def slack_of_link(predictions: Array, unit: float, *, may_underflow: bool) -> Array:
+    """How far the library's link may put each of these predictions from the link's exact value."""
+    magnitudes = np.abs(np.nan_to_num(predictions, posinf=0, neginf=0))
+    return np.asarray(LINK_ROUNDINGS * unit * magnitudes + (UNDERFLOW if may_underflow else 0))
+
+
+def slack_of_softmax(unit: float) -> float:
+    """Two margins that differ by less than this may get the same probability, since exp(d) ≈ 1 + d."""
+    return LINK_ROUNDINGS * unit
+
+
+def slack_of_search(slack: float, unit: float, n_features: int) -> float:
+    """How far the search's own bookkeeping may err, when it takes losses off a sum of leaves.
+
+    A gap has up to 2n trees. On each feature a tree is charged at most twice, so there are at most 4n charges for
+    each feature. Each is worked out and booked by operations whose results add up to at most 4 sizes. That is
+    16·n·size float64 units for each feature, and one more feature covers the sum itself. `slack` / `unit` is at least
+    2·n·size.
+    """
+    return 8 * (n_features + 1) * FLOAT64_UNIT * slack / unit
+
+
+def vote_step(slack: float, n_features: int) -> float:
+    """The finest step in which a forest's votes are taken to be exact.
+
+    Forests tie all the time, so a tie must not be a close call. Multiples of a power of two add up without error in
+    any order, as long as the sum is below 2⁵³ steps, which holds for any step above the slack. So where all the
+    leaves reached are such multiples, a gap is 0 or at least a step, and the test for a strict lead is half a step.
+
+    Any other leaf is widened by a whole step, either way. With one such leaf, a gap that the library may find to be 0
+    is then at least a step less two slacks, and still passes that test. Half a step is also more than
+    `slack_of_search`, so that the search can rule out a tie.
+    """
+    least = 4 * slack_of_search(slack, FLOAT64_UNIT, n_features)
+    return 2.0 ** math.ceil(math.log2(least))

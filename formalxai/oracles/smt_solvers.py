@@ -1,0 +1,95 @@
+"""z3 and cvc5, each in a context of its own, so that neither other threads nor earlier queries can reach it."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from formalxai.core.errors import Option, UndecidedError, require
+from formalxai.core.interrupts import interruptibly
+from formalxai.core.runtime import Deadline
+
+_CVC5_STEPS = 150_000  # of its own measure of work between two looks at the clock: a few tenths of a second
+
+
+class SmtSolver(ABC):
+    @abstractmethod
+    def read(self, script: str) -> None:
+        """Carry out SMT-LIB commands."""
+
+    @abstractmethod
+    def is_satisfiable(self, assumed: Sequence[str], deadline: Deadline) -> bool:
+        """With these Booleans true. "Unknown" is no answer, so it is raised."""
+
+    @abstractmethod
+    def values(self, names: Sequence[str]) -> list[Fraction]:
+        """In the assignment just found. A Boolean is 0 or 1."""
+
+
+def new_smt_solver(backend: str, logic: str) -> SmtSolver:
+    return _Z3(logic) if backend == "smt" else _Cvc5(logic)
+
+
+class _Z3(SmtSolver):
+    def __init__(self, logic: str) -> None:
+        self._z3 = z3 = importlib.import_module("z3")
+        self._context = z3.Context()
+        self._solver = z3.SolverFor(logic, ctx=self._context)
+        self._solver.set("ctrl_c", False)
+
+    def read(self, script: str) -> None:
+        self._solver.from_string(script)
+
+    def is_satisfiable(self, assumed: Sequence[str], deadline: Deadline) -> bool:
+        deadline.check()
+        flags = [self._z3.Bool(name, self._context) for name in assumed]
+        answer = interruptibly(lambda: self._solver.check(*flags), self._solver.interrupt, deadline)
+        if answer == self._z3.unknown:
+            raise _unknown()
+        return bool(answer == self._z3.sat)
+
+    def values(self, names: Sequence[str]) -> list[Fraction]:
+        model, wanted = self._solver.model(), set(names)
+        found = {name: model[symbol] for symbol in model.decls() if (name := symbol.name()) in wanted}
+        return [self._number(found[name]) if name in found else Fraction(0) for name in names]
+
+    def _number(self, value: Any) -> Fraction:
+        return Fraction(self._z3.is_true(value) if self._z3.is_bool(value) else value.as_string())
+
+
+class _Cvc5(SmtSolver):
+    """It can be neither interrupted nor run beside Python, so it works in slices, and keeps what it has learned."""
+
+    def __init__(self, logic: str) -> None:
+        self._cvc5 = require("cvc5", "cvc5")
+        self._solver = self._cvc5.Solver(self._cvc5.TermManager())
+        for option in ("incremental", "produce-models"):
+            self._solver.setOption(option, "true")
+        self._solver.setOption("rlimit-per", str(_CVC5_STEPS))
+        self._parser = self._cvc5.InputParser(self._solver)
+        self._symbols: dict[str, Any] = {}
+        self.read(f"(set-logic {logic})")
+
+    def read(self, script: str) -> None:
+        manager = self._parser.getSymbolManager()
+        self._parser.setStringInput(self._cvc5.InputLanguage.SMT_LIB_2_6, script, "formula")
+        while not (command := self._parser.nextCommand()).isNull():
+            command.invoke(self._solver, manager)
+        self._symbols = {term.getSymbol(): term for term in manager.getDeclaredTerms()}
+
+    def is_satisfiable(self, assumed: Sequence[str], deadline: Deadline) -> bool:
+        while True:
+            deadline.check()
+            answer = self._solver.checkSatAssuming(*(self._symbols[name] for name in assumed))
+            if not answer.isUnknown():
+                return bool(answer.isSat())
+            if answer.getUnknownExplanation() != self._cvc5.UnknownExplanation.RESOURCEOUT:
+                raise _unknown()
+
+    def values(self, names: Sequence[str]) -> list[Fraction]:
+        return [Fraction(self._solver.getValue(self._symbols[name]).toPythonObj()) for name in names]
+
+
+def _unknown() -> UndecidedError:
+    return UndecidedError("The SMT solver answered 'unknown'. Try another ", Option("backend"), ".")
