@@ -60,6 +60,8 @@ class Attribution:
         The game that was scored, whether on the model or on a sample, and the number that it explains.
     epsilon, alpha, joint, seed
         A score is within `epsilon` of the truth except with chance `alpha`; with `joint`, all of them at once.
+    n_rows : int or None
+        How many rows the scores are the mean of, in the result of `explainer.importance`.
 
     Examples
     --------
@@ -92,6 +94,7 @@ class Attribution:
     alpha: float | None = None
     joint: bool = False  # the intervals hold for all features at once
     seed: int | None = None
+    n_rows: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "feature_names", list(self.feature_names))

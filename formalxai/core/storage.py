@@ -46,6 +46,7 @@ _FIELDS = {
     "alpha": _Field("result", Real, nullable=True),
     "joint": _Field("result", int),
     "seed": _Field("result", int, nullable=True),
+    "n_rows": _Field("result", int, nullable=True, required=False),
 }
 
 
