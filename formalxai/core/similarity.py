@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from formalxai.core.errors import InputError, check_size
+from formalxai.core.errors import InputError, Option, check_size
 from formalxai.core.schema import Array, Column, Feature, Schema, plain, show
 from formalxai.core.tables import to_float32
 
@@ -110,8 +110,9 @@ def similar_predictions(operator: Operator, predictions: Array, prediction: Any)
 def require_tolerance(similarity: Similarity) -> None:
     if similarity.prediction is None:
         raise InputError(
-            "The predictions are real numbers, so say how far they may move and still count as the same: "
-            "similarity=fx.Similarity(prediction=tolerance), where 0 demands equality."
+            "The predictions are real numbers, so say how far they may move and still count as the same: ",
+            Option("tolerance", python="similarity=fx.Similarity(prediction=tolerance)"),
+            ", where 0 demands equality.",
         )
 
 

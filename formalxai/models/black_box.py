@@ -1,7 +1,8 @@
 """The user's own model, asked through its own methods. Its answers are the truth for everything else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from formalxai.core.errors import InputError, check_choice, first_line, listing
 from formalxai.core.schema import Array, Schema, object_array, plain
 from formalxai.core.tables import Table, read_table
+from formalxai.models.anatomy import SEVERAL_OUTPUTS, Anatomy
+from formalxai.models.fingerprints import fingerprint
+from formalxai.models.refits import FitWatch
 
 BATCH_CELLS = 4_000_000  # the most values that one call of the model is given
 OUTPUTS = ("auto", "raw", "probability", "prediction")
@@ -23,26 +27,27 @@ class BlackBox:
         self.is_estimator = hasattr(source, "predict")
         if isinstance(source, type) or not (self.is_estimator or callable(source)):
             raise InputError(f"A model is a fitted estimator or a function of a table, not {type(source).__name__}.")
-        if self.is_estimator:
-            _check_fitted(source)
-        classes = getattr(source, "classes_", None)
-        if isinstance(classes, list) and np.ndim(classes[0]):
-            raise InputError("The model has several outputs. Pass a function that returns one of them.")
-        self.classes: Array | None = None if classes is None else np.asarray(classes)
-        self.labels = _feature_labels(source)
+        self.anatomy = Anatomy.of(source)
+        self.anatomy.check_fitted()
+        self.classes, self.labels = self.anatomy.classes, self.anatomy.labels
+        self.is_regressor = self.anatomy.is_regressor
+        self._watch = FitWatch(source)
         self._widths: dict[str, int] = {}
 
-    @property
-    def is_regressor(self) -> bool:
-        """Known to be one: a function does not say."""
-        from sklearn.base import RegressorMixin
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the model's content, the same in every process."""
+        self.check_unchanged()
+        return fingerprint(self.anatomy)
 
-        last = final_step(self.source)
-        return isinstance(last, RegressorMixin) or getattr(last, "is_regressor", False) is True
+    def check_unchanged(self) -> None:
+        """Raise if the model has been refitted since it was handed over. This takes microseconds."""
+        self._watch.check()
 
     def read(self, source: Any, what: str, like: Schema | None = None) -> Table:
+        self.check_unchanged()
         table = read_table(source, what, like=like, labels=self.labels)
-        width = getattr(self.source, "n_features_in_", None)
+        width = self.anatomy.width
         if like is not None or self.labels is not None or width is None:
             return table
         if width != len(table.schema):
@@ -54,8 +59,8 @@ class BlackBox:
     def predict(self, points: Array, schema: Schema) -> Array:
         """A class or a number for each point."""
         answers = self._ask(self.source.predict if self.is_estimator else self.source, points, schema)
-        if answers.ndim == 2 and self.is_regressor:
-            raise InputError("The model has several outputs. Pass a function that returns one of them.")
+        if answers.ndim == 2 and (self.anatomy.predicts_labels or _is_multi_label(answers)):
+            raise InputError(SEVERAL_OUTPUTS)
         return np.asarray(answers.argmax(axis=1)) if answers.ndim == 2 else answers
 
     def resolve(self, output: str) -> str:
@@ -67,12 +72,12 @@ class BlackBox:
             return "prediction" if output == "auto" else output
         if output in ("auto", "probability") and not hasattr(self.source, "predict_proba"):
             raise InputError("This classifier gives no probabilities. Use output='raw' for its margin.")
-        if output == "raw" and self._margin() is None:
+        if output == "raw" and self.anatomy.margin is None:
             raise InputError("This classifier has no margin. Use output='probability'.")
         if (
             output == "raw"
             and len(self.classes) > 2
-            and getattr(final_step(self.source), "decision_function_shape", "") == "ovo"
+            and getattr(self.anatomy.final, "decision_function_shape", "") == "ovo"
         ):
             raise InputError("This classifier's margins are for pairs of classes. Set decision_function_shape='ovr'.")
         if output == "prediction" and self.classes.dtype.kind not in "iufb":
@@ -85,7 +90,7 @@ class BlackBox:
         if output == "probability":
             method = getattr(self.source, "predict_proba", method)
         elif output == "raw":
-            method = self._margin() or method
+            method = self.anatomy.margin or method
         answers = self._ask(method, points, schema)
         if answers.dtype.kind not in "iufb" and not all(isinstance(answer, Real) for answer in answers.flat):
             raise InputError(f"The model returns {answers.flat[0]!r}. Shapley values need numbers or probabilities.")
@@ -120,16 +125,6 @@ class BlackBox:
             raise InputError(f"target must be 'predicted' or one of the classes {listing(classes)}, not {target!r}.")
         return np.array([classes.index(label) for label in self.predict(points, schema).tolist()])
 
-    def _margin(self) -> Callable[[Any], Any] | None:
-        last = final_step(self.source)
-        library = type(last).__module__.partition(".")[0]
-        if library in ("xgboost", "lightgbm"):
-            flag = "output_margin" if library == "xgboost" else "raw_score"
-            return lambda table: self.source.predict(table, **{flag: True})
-        if library == "sklearn" and getattr(last, "loss", None) in ("poisson", "gamma"):
-            return lambda table: np.log(self.source.predict(table))
-        return getattr(self.source, "decision_function", None)
-
     def _ask(self, method: Callable[[Any], Any], points: Array, schema: Schema) -> Array:
         step, parts = max(1, BATCH_CELLS // len(schema)), []
         for start in range(0, len(points), step):
@@ -149,24 +144,10 @@ class BlackBox:
 
 
 def final_step(model: Any) -> Any:
-    while hasattr(model, "steps"):
-        model = model.steps[-1][1]
-    return model
+    return Anatomy.of(model).final
 
 
-def _check_fitted(estimator: Any) -> None:
-    if type(estimator).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm"):
-        from sklearn.exceptions import NotFittedError
-        from sklearn.utils.validation import check_is_fitted
-
-        try:
-            check_is_fitted(final_step(estimator))
-        except NotFittedError as error:
-            raise InputError(f"This {type(estimator).__name__} is not fitted. Call its fit method first.") from error
-
-
-def _feature_labels(model: Any) -> Sequence[Any] | None:
-    labels = getattr(model, "feature_names_in_", None)
-    if labels is None or list(labels) in ([f"{stem}{j}" for j in range(len(labels))] for stem in ("Column_", "")):
-        return None  # LightGBM and XGBoost make these up where the columns had no names
-    return [plain(label) for label in labels]
+def _is_multi_label(answers: Array) -> bool:
+    """Columns of 0 and 1 with several on in a row are no scores of classes. A few floats may be so by chance."""
+    telling = answers.dtype.kind in "iub" or len(answers) >= 16
+    return bool(telling and ((answers == 0) | (answers == 1)).all() and (answers.sum(axis=1) > 1).any())
