@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formalxai.core.errors import FormalXAIWarning, InputError, listing
-from formalxai.core.schema import loosely, show
+from formalxai.core.schema import Array, loosely, show
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?"}
 _TRUTH = {"true": True, "false": False}
@@ -21,6 +22,7 @@ _NUMBERS = {
     )
     for point, group in (".,", ",.")
 }
+_PLAIN = {point: re.compile(rf"[-+0-9eE\t{point}]*") for point in ".,"}
 
 
 def typed(
@@ -32,35 +34,65 @@ def typed(
     known: Mapping[Any, tuple[Any, ...]],
 ) -> pd.DataFrame:
     """Columns in `text` stay as they are, and those in `known` take the model's own categories."""
-    columns = [frame.iloc[:, position] for position in range(frame.shape[1])]
-    present = [[cell for cell in column.unique() if cell.casefold() not in _MISSING] for column in columns]
-    readable = [
-        {point for point, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, cells))}
-        if column.name not in text and not any(isinstance(value, str) for value in known.get(column.name, ()))
-        else None
-        for column, cells in zip(columns, present, strict=True)
-    ]
-    point = decimal or _decimal_point(
-        where, semicolons, [(cells, points) for cells, points in zip(present, readable, strict=True) if points]
-    )
-    result = []
-    for column, cells, points in zip(columns, present, readable, strict=True):
-        if points is None:
-            blank = _MISSING - {str(value).casefold() for value in known[column.name]} if column.name in known else {""}
-            meanings = {cell: np.nan if cell.casefold() in blank else cell for cell in column.unique()}
-        elif point in points:
-            meanings = {cell: _number(cell, point) for cell in cells}
-        elif all(cell.casefold() in _TRUTH for cell in cells):
-            meanings = {cell: _TRUTH[cell.casefold()] for cell in cells}
-        else:
-            _refuse_stray_text(column, cells, point, where)
-            meanings = {cell: cell for cell in column.unique() if cell}
-        result.append(column.map(meanings))
-    return pd.concat(result, axis=1).reset_index(drop=True)
+    columns = []
+    for name, column in frame.items():
+        is_text = name in text or any(isinstance(value, str) for value in known.get(name, ()))
+        columns.append(_Cells(column, is_text))
+    point = decimal or _decimal_point(where, semicolons, [cells for cells in columns if cells.numbers])
+    return pd.concat([_typed(cells, point, known, where) for cells in columns], axis=1)
+
+
+class _Cells:
+    """A column's distinct cells, so that each is read once."""
+
+    def __init__(self, column: pd.Series, is_text: bool) -> None:
+        self.column, self.is_text = column, is_text
+        self.codes, self.distinct = pd.factorize(column.to_numpy())
+        self.is_present = np.array([cell.casefold() not in _MISSING for cell in self.distinct], bool)
+        self.present: list[str] = self.distinct[self.is_present].tolist()
+        readings = {} if is_text else {point: numbers_in(self.present, point) for point in _NUMBERS}
+        self.numbers = {point: numbers for point, numbers in readings.items() if numbers is not None}
+
+    def meaning(self, values: list[Any], kept: Array) -> pd.Series:
+        """The column, given the values of the distinct cells that are kept. The others are missing."""
+        meanings = pd.Series(values, np.flatnonzero(kept), dtype=None if values else float)
+        return meanings.reindex(self.codes).set_axis(self.column.index).rename(self.column.name)
+
+
+def _typed(cells: _Cells, point: str, known: Mapping[Any, tuple[Any, ...]], where: str) -> pd.Series:
+    blank = {""}
+    if point in cells.numbers:
+        return cells.meaning(cells.numbers[point], cells.is_present)
+    if not cells.is_text:
+        if all(cell.casefold() in _TRUTH for cell in cells.present):
+            return cells.meaning([_TRUTH[cell.casefold()] for cell in cells.present], cells.is_present)
+        _refuse_stray_text(cells.column, cells.present, point, where)
+    elif cells.column.name in known:
+        blank = _MISSING - {str(value).casefold() for value in known[cells.column.name]}
+    kept = np.array([cell.casefold() not in blank for cell in cells.distinct], bool)
+    return cells.meaning(cells.distinct[kept].tolist(), kept)
+
+
+def numbers_in(cells: list[str], point: str) -> list[float] | None:
+    """The cells' values, if all are numbers with this decimal mark."""
+    joined = "\t".join(cells)
+    if _PLAIN[point].fullmatch(joined) and joined.count("\t") == len(cells) - 1:
+        with suppress(ValueError):  # Python reads these as they are, many times faster than the pattern does
+            is_whole = not any(mark in joined for mark in (point, "e", "E"))
+            return list(map(int if is_whole else float, joined.replace(",", ".").split("\t")))
+    if all(map(_NUMBERS[point].fullmatch, cells)):
+        return [_number(cell, point) for cell in cells]
+    return None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
 
 
 def respelled(column: pd.Series, categories: Collection[Any], where: str) -> pd.Series:
     """Text as the model has learned it. A model that ignores unknown categories would take a near miss for one."""
+    if column.dtype.kind != "O" or not categories:
+        return column
     learned: dict[str, list[str]] = {}
     for category in {category for category in categories if isinstance(category, str)}:
         learned.setdefault(loosely(category), []).append(category)
@@ -79,18 +111,13 @@ def respelled(column: pd.Series, categories: Collection[Any], where: str) -> pd.
 
 def padded_codes(frame: pd.DataFrame) -> list[Any]:
     """The columns with cells such as 01234, which a number would not keep."""
-    return [name for name, column in frame.items() if column.str.fullmatch(r"0\d+").any()]
+    return [name for name, column in frame.items() if re.search(r"\n0\d+\n", "\n".join(["", *column.tolist(), ""]))]
 
 
-def _decimal_point(where: str, semicolons: bool, columns: list[tuple[list[str], set[str]]]) -> str:
-    certain = {point for _, points in columns if len(points) == 1 for point in points}
-    doubtful = [
-        cell
-        for cells, points in columns
-        if len(points) == 2
-        for cell in cells
-        if "," in cell or (semicolons and "." in cell)
-    ]
+def _decimal_point(where: str, semicolons: bool, columns: list[_Cells]) -> str:
+    certain = {point for cells in columns if len(cells.numbers) == 1 for point in cells.numbers}
+    either_way = [cell for cells in columns if len(cells.numbers) == 2 for cell in cells.present]
+    doubtful = [cell for cell in either_way if "," in cell or (semicolons and "." in cell)]
     if len(certain) == 2:
         raise InputError(f"{where} has columns with decimal points, and columns with decimal commas. Use one for all.")
     if doubtful and not certain:

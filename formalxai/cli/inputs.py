@@ -12,16 +12,17 @@ import pandas as pd
 import formalxai as fx
 from formalxai.cli.cells import padded_codes, respelled, typed
 from formalxai.cli.table_files import read_cells
+from formalxai.cli.totals import warn_of_sums
 from formalxai.core.errors import InputError, listing
 from formalxai.core.schema import Array, Column, match_names
 from formalxai.core.tables import read_table
+from formalxai.families import oracle_for
 from formalxai.importers.importing import as_black_box, imported_if_possible
 from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_steps import learned_categories
 from formalxai.models.base import ImportedModel
-from formalxai.oracles.backends import oracle_for
 from formalxai.oracles.base import Oracle
-from formalxai.problems.problem import Problem, Setting
+from formalxai.problems.setting import Setting
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Inputs:
         if self.prediction is None:
             setting = Setting(self.model, self.data, self.domains, similarity)
             rows, space = setting.read(self.chosen, str(self.table))
-            return lambda i: oracle_for(Problem(setting.model, rows.take([places[i]]), space, similarity), backend)
+            return lambda i: oracle_for(setting.problem_of(rows.take([places[i]]), space), backend)
         if self.model_file is not None or self.domain or backend != "auto":
             raise InputError(
                 "--prediction stands in for a model, so it does not go with --model, --domain or --backend."
@@ -108,12 +109,13 @@ class Inputs:
 
     def read(self, path: Path) -> pd.DataFrame:
         labels = None if self.prediction is not None else as_black_box(self.model).labels
-        frame, untyped, semicolons = read_cells(path, [str(label) for label in labels or ()], self.sheet)
+        names, also = [str(label) for label in labels or ()], [] if self.prediction is None else [self.prediction]
+        frame, untyped, semicolons = read_cells(path, names, self.sheet, also)
         text = [_find(name, frame) for name in self.text]
         droppable = [name for name in self.drop if path == self.table or _has(name, frame)]
         frame = frame.drop(columns=[_find(name, frame) for name in droppable])
         if labels is not None and not isinstance(frame.columns, pd.RangeIndex):
-            wanted = match_names([str(label) for label in labels], [str(name) for name in frame], str(path))
+            wanted = match_names(names, [str(name) for name in frame], str(path))
             frame = frame.iloc[
                 :, list(dict.fromkeys([*wanted, *(list(frame).index(_find(name, frame)) for name in self.also)]))
             ]
@@ -133,9 +135,12 @@ class Inputs:
         text += [name for name, column in zip(frame, columns, strict=False) if column.dtype is None]
         known = {name: column.categories for name, column in zip(frame, columns, strict=False) if column.categories}
         if not untyped:
+            warn_of_sums(frame, f"The last row of {path}")
             return frame
         text += padded_codes(frame) if self.prediction is not None else []
         frame = typed(frame, str(path), self.decimal, semicolons, text, known)
+        warn_of_sums(frame, f"Line {frame.index[-1]} of {path}")
+        frame = frame.reset_index(drop=True)
         learned = [] if columns or self.prediction is not None else list(learned_categories(self.model))
         return frame.apply(lambda column: respelled(column, known.get(column.name, learned), str(path)))
 

@@ -2,13 +2,16 @@
 
 import gzip
 import re
-import tempfile
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from formalxai.cli import delimited
+from formalxai.cli.delimited import Lines
+from formalxai.cli.totals import without_totals
 from formalxai.core.errors import FormalXAIError, InputError, LimitError, first_line, listing, require
 
 MAX_TEXT_BYTES = 1 << 30
@@ -21,18 +24,22 @@ class Cells(NamedTuple):
     semicolons: bool = False  # as where the comma is the decimal mark
 
 
-def read_cells(path: Path, names: Collection[str], sheet: str | None) -> Cells:
+def read_cells(path: Path, names: Collection[str], sheet: str | None, also: Collection[str] = ()) -> Cells:
     """The table in a file.
 
-    `names` are columns that are expected, which tells a header of numbers from a first row of data.
+    `names` are the model's columns, which tells a header of numbers from a first row of data. `also` are other columns
+    that the table must have.
     """
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             require("pyarrow", "files")
             frame = pd.read_parquet(path)
             return Cells(frame.reset_index(drop=not set(frame.index.names) & set(names)), untyped=False)
-        rows, separator = (_sheet(path, sheet), "") if path.suffix.lower() == ".xlsx" else _text(path)
-        return Cells(_frame(path, rows, names), semicolons=separator == ";")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            lines, separator = _sheet(path, sheet), ""
+        else:
+            lines, separator = delimited.split(_text(path), [*names, *also], str(path))
+        return Cells(_frame(path, lines, names), semicolons=separator == ";")
     except FormalXAIError:
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
@@ -41,33 +48,28 @@ def read_cells(path: Path, names: Collection[str], sheet: str | None) -> Cells:
         ) from error
 
 
-def _text(path: Path) -> tuple[list[list[str]], str]:
-    """The rows, and their separator."""
-    import clevercsv
+def _text(path: Path) -> str:
+    import chardet
 
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         content = file.read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
         raise LimitError(f"{path} has more than 1 GiB of text. Save it as Parquet.")
-    if not content.strip():
-        return [], ""
-    with tempfile.TemporaryDirectory() as folder:
-        (plain := Path(folder, "table")).write_bytes(content)
-        dialect = clevercsv.detect_dialect(str(plain), num_chars=20_000)
-        return clevercsv.read_table(str(plain), dialect), dialect.delimiter
+    return content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8")
 
 
-def _sheet(path: Path, name: str | None) -> list[list[str]]:
+def _sheet(path: Path, name: str | None) -> Lines:
     require("openpyxl", "files")
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
     filled = [title for title, cells in sheets.items() if cells.size]
     if name not in (None, *filled) or (name is None and len(filled) > 1):
         raise InputError(f"{path} has the sheets {listing(filled)}. Choose one with --sheet.")
-    return [[str(cell) for cell in row] for row in sheets[name or filled[0]].to_numpy()] if filled else []
+    rows = sheets[name or filled[0]].to_numpy() if filled else ()
+    lines = {number: tuple(str(cell).strip() for cell in row) for number, row in enumerate(rows, 1)}
+    return {number: cells for number, cells in lines.items() if any(cells)}
 
 
-def _frame(path: Path, rows: list[list[str]], names: Collection[str]) -> pd.DataFrame:
-    lines = {number: [cell.strip() for cell in row] for number, row in enumerate(rows, 1) if "".join(row).strip()}
+def _frame(path: Path, lines: Lines, names: Collection[str]) -> pd.DataFrame:
     if not lines:
         raise InputError(f"{path} is empty.")
     first = _first_line_of_table(lines)
@@ -84,7 +86,9 @@ def _frame(path: Path, rows: list[list[str]], names: Collection[str]) -> pd.Data
     for number, cells in body.items():
         if len(cells) < used or any(cells[len(header) :]):
             raise InputError(f"Line {number} of {path} has {len(cells)} cells, and line {first} has {len(header)}.")
-    frame = pd.DataFrame(list(body.values()), list(body), dtype=object).reindex(columns=range(len(header))).fillna("")
+        if len(cells) != len(header):
+            body[number] = (cells + ("",) * len(header))[: len(header)]
+    frame = without_totals(pd.DataFrame(list(body.values()), list(body), dtype=object), str(path))
     if numbered and not names and header == filled and all(_could_hold(frame[j], j) for j in frame):
         raise InputError(f"Line {first} of {path} may be a header or a row. Give the table a header of names.")
     if not has_header:
@@ -101,9 +105,9 @@ def _could_hold(column: pd.Series, number: int) -> bool:
     return bool(column.str.fullmatch(r"-?\d+").all() and column.map(int).min() <= number <= column.map(int).max())
 
 
-def _first_line_of_table(lines: dict[int, list[str]]) -> int:
+def _first_line_of_table(lines: Lines) -> int:
     """Pass over titles: lines of text that fill at most half as many cells as the lines below them."""
-    counts = {number: sum(map(bool, cells)) for number, cells in list(lines.items())[:100]}
+    counts = {number: sum(map(bool, cells)) for number, cells in islice(lines.items(), 100)}
     widest = max(counts.values())
     return next(
         number

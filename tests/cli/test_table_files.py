@@ -3,14 +3,21 @@
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from click.testing import CliRunner
 from sklearn.compose import make_column_transformer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
+
+import formalxai as fx
+from formalxai.cli.cells import numbers_in
+from formalxai.cli.main import main
+from formalxai.cli.table_files import read_cells
 
 COMMAND = "pairwise {} --model price.skops --rows all --format csv"
 
@@ -118,3 +125,68 @@ def test_the_order_of_columns_does_not_choose_the_axp(run):
     for content in ("a,b,y\n1,1,0\n2,2,1\n", "y,b,a\n0,1,1\n1,2,2\n"):
         Path("t.csv").write_text(content)
         assert "IF b = 1 THEN" in run("axp t.csv --prediction y")
+
+
+@pytest.mark.parametrize(
+    ("late", "meaning"),
+    [
+        ("Zürich", "Zürich"),
+        ('"Washington, DC"', "Washington, DC"),
+        ('"Kent"', "Kent"),
+        ('"two\nlines"', "two\nlines"),
+        ('"a ""b"" c"', 'a "b" c'),
+        ('"a \\"b\\", c"', 'a "b", c'),
+        ('"C:\\data\\"', "C:\\data\\"),
+        ("'Washington, DC'", "Washington, DC"),
+        ("'s-Hertogenbosch", "'s-Hertogenbosch"),
+        ('"Kent" ', "Kent"),
+        ('5" nail', '5" nail'),
+    ],
+)
+def test_a_file_is_judged_on_all_its_lines(tmp_path, late, meaning):
+    (path := tmp_path / "t.csv").write_text("city,y\n" + f"{'Bern' * 50},a\n" * 1100 + f"{late},b\nRome,c\n", "utf-8")
+    assert read_cells(path, (), None).frame.city.tolist()[-2:] == [meaning, "Rome"]
+
+
+def test_an_open_quote_swallows_no_rows(run):
+    Path("t.csv").write_text('y,a\n0,x\n1,"y\n0,z\n1,w\n')
+    assert "Line 3 of t.csv opens a quote" in run("axp t.csv --prediction y", status=1)
+
+
+def test_the_expected_columns_settle_the_separator(run):
+    Path("t.csv").write_text("tags;kind;size,y\n" + "a;b;c,0\nd;e;f,1\n" * 5)
+    assert "'a;b;c'" in run("axp t.csv --prediction y")
+
+
+def test_plain_numbers_are_read_as_the_pattern_reads_them():
+    rng = np.random.default_rng(0)
+    for point in ".," * 1500:
+        cell = "".join(rng.choice(list("0012.,-+e\t"), rng.integers(1, 6)))
+        by_pattern = numbers_in([cell, "−1"], point)  # this minus sign is not plain
+        assert numbers_in([cell], point) == (by_pattern and by_pattern[:1])
+
+
+@pytest.mark.parametrize(("label", "summary"), [("Total", "sum"), ("GRAND TOTAL:", "sum"), ("Average", "mean")])
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_closing_total_is_named_and_left_out(run, homes, name, label, summary):
+    closed = pd.concat([homes, homes.select_dtypes("number").agg([summary]).round(2).set_axis([label])])
+    (closed.to_csv if name == "t.csv" else closed.to_excel)(name)
+    with pytest.warns(fx.FormalXAIWarning, match=f"Line 42 of {name} .'{label}'. sums up"):
+        assert len(read_cells(Path(name), (), None).frame) == 40
+
+
+@pytest.mark.filterwarnings("default::formalxai.FormalXAIWarning")
+@pytest.mark.parametrize(
+    ("last", "warning"),
+    [
+        ("Total,10,26,", "Line 6 of t.csv ('Total') sums up the lines above it, and is left out"),
+        (",10,26,1", "Line 6 of t.csv has the sums"),
+        ("Total,3,3,1", "Line 6 of t.csv ('Total') is read as a row"),
+        ("Average,2.5,6.5,1", ""),
+    ],
+)
+def test_a_line_that_may_be_a_total(run, last, warning):
+    Path("t.csv").write_text(f"name,a,b,y\nAverage,1,5,0\nq,2,6,1\nr,3,7,0\ns,4,8,1\n{last}\n")
+    result = CliRunner().invoke(main, ["axp", "t.csv", "--prediction", "y"])
+    assert (result.exit_code, bool(result.stderr)) == (0, bool(warning))
+    assert warning in result.stderr
