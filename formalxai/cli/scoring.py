@@ -62,16 +62,19 @@ def explain(top: int, **options: Any) -> None:
 def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[str, Any]) -> "fx.Attribution":
     from formalxai.core.parallel import Workers
     from formalxai.core.runtime import Deadline, to_seed
-    from formalxai.explainers.nushap import RowScorer, gather
+    from formalxai.explainers.row_scores import Prepared, RowScorer, gather
     from formalxai.shapley.guarantee import Accuracy
     from formalxai.shapley.nushap import Request
 
     workers = Workers(options["n_jobs"], options["scheduler"])
     request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
-    scorer = RowScorer(request, to_seed(options["random_state"]), options["time_limit"])
-    return gather(
-        workers.map(lambda row: scorer(oracle_of(row), Deadline(scorer.time_limit)), rows, len(rows), "nuSHAP")
-    )
+    scorer = RowScorer(request, to_seed(options["random_state"]))
+
+    def explain_row(row: int) -> Any:
+        deadline = Deadline(options["time_limit"])
+        return scorer(Prepared(oracle_of(row), deadline))
+
+    return gather(workers.map(explain_row, rows, len(rows), "nuSHAP"))
 
 
 @click.command()

@@ -1,10 +1,10 @@
-"""Run one function over many items: here, in worker processes, or on a Dask cluster."""
+"""Run one function over many items: here, in threads, in worker processes, or on a Dask cluster."""
 
-import sys
 import threading
-import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeVar
@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from formalxai.core.errors import InputError, Option, first_line, require
+from formalxai.core.progress import progress
+from formalxai.core.runtime import NEVER, THIS_THREAD
 from formalxai.core.schema import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_QUIET_SECONDS = 1.0
+_POLL_SECONDS = 0.05
 _loaded: dict[str, Callable[[Any], Any]] = {}  # in a worker: the function of the current run
 _loading = threading.Lock()
 
@@ -35,19 +37,58 @@ class Workers:
                 Option("n_jobs"), f" must be None, a number of workers, or -1 for all cores, not {self.n_jobs!r}."
             )
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item], count: int, label: str) -> list[Result]:
+    @property
+    def threads(self) -> int:
+        """How many threads may work here."""
+        if self.n_jobs is None or self.scheduler is not None:
+            return 1
+        from joblib import effective_n_jobs
+
+        return int(effective_n_jobs(self.n_jobs))
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        count: int,
+        label: str,
+        *,
+        in_threads: bool = False,
+    ) -> list[Result]:
         """The results in the items' order. The function, with the model that it holds, reaches each worker once."""
-        results: Iterable[Result]
+        results: Generator[Result]
         if self.scheduler is not None:
             results = _on_cluster(function, items, self.scheduler)
-        elif self.n_jobs in (None, 1) or count < 2:
-            results = map(function, items)
+        elif in_threads or self.threads == 1 or count < 2:
+            results = map_in_threads(function, items, min(self.threads, count))
         else:
             results = _in_processes(function, items, self.n_jobs)
-        return list(_with_progress(results, count, label))
+        done: list[Result] = []
+        with closing(results), progress(label) as report:
+            for result in results:
+                done.append(result)
+                report(len(done) / count, lambda: f"{len(done):,} of {count:,}")
+        return done
 
 
-def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
+def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
+    """The results in the items' order. When this ends early, the threads stop at their next look at a deadline."""
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(THIS_THREAD, "cancelled", cancelled))
+    try:
+        for future in [pool.submit(function, item) for item in items]:
+            while wait([future], _POLL_SECONDS).not_done:
+                NEVER.check()
+            yield future.result()
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Generator[Result]:
     import cloudpickle
     from joblib import Parallel, delayed
 
@@ -56,7 +97,7 @@ def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_j
     yield from Parallel(n_jobs, return_as="generator")(delayed(_call)(run, pickled, item) for item in items)
 
 
-def _on_cluster(function: Callable[[Item], Result], items: Iterable[Item], scheduler: str) -> Iterator[Result]:
+def _on_cluster(function: Callable[[Item], Result], items: Iterable[Item], scheduler: str) -> Generator[Result]:
     import cloudpickle
 
     try:
@@ -78,32 +119,3 @@ def _call(run: str, pickled: Array | bytes, item: Any) -> Any:
             _loaded.clear()
             function = _loaded[run] = cloudpickle.loads(bytes(pickled))
     return function(item)
-
-
-def _with_progress(results: Iterable[Result], total: int, label: str) -> Iterator[Result]:
-    """Show a bar on a terminal or in a notebook, once the work has turned out to be long."""
-    if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
-        yield from results
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        get_time=time.monotonic,
-    )
-    task, timer = bar.add_task(label, total=total), threading.Timer(_QUIET_SECONDS, bar.start)
-    timer.start()
-    try:
-        for result in results:
-            bar.advance(task)
-            yield result
-    finally:
-        timer.cancel()
-        timer.join()
-        if bar.live.is_started:
-            bar.stop()

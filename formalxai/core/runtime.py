@@ -4,6 +4,7 @@ import math
 import threading
 import time
 import zlib
+from concurrent.futures import CancelledError
 from numbers import Real
 from typing import TypeAlias
 
@@ -43,6 +44,15 @@ class Clock:
 CLOCK = Clock()
 
 
+class _ThisThread(threading.local):
+    """A worker thread cannot hear Ctrl-C, so the thread that waits for it tells it through `cancelled`."""
+
+    cancelled = threading.Event()
+
+
+THIS_THREAD = _ThisThread()
+
+
 class Deadline:
     """The moment at which work must stop. Without a limit it never comes."""
 
@@ -58,6 +68,8 @@ class Deadline:
 
     def check(self) -> None:
         """Raise once it has come. Long work calls this after each slice, and slices depend on the work alone."""
+        if THIS_THREAD.cancelled.is_set():
+            raise CancelledError
         if CLOCK.now() >= self._end:
             raise TimeLimitError(
                 f"No answer within the time limit of {self.seconds:g} s. Raise ", Option("time_limit"), "."

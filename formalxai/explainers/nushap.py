@@ -1,39 +1,81 @@
 """The front door to nuSHAP: a model and rows go in, and scores come out."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from formalxai.core.attribution import Attribution, stack, warn_of_notes
-from formalxai.core.domains import Domains, Space
-from formalxai.core.errors import FormalXAIWarning, InputError, NoExplanationError, check_choice, check_count
+from formalxai.core.attribution import Attribution, warn_of_notes
+from formalxai.core.domains import Domains
+from formalxai.core.errors import FormalXAIWarning, InputError, Option, check_choice, check_count
 from formalxai.core.parallel import Workers
-from formalxai.core.runtime import Deadline, RandomState, row_seed, to_seed
-from formalxai.core.schema import Array
-from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
-from formalxai.core.tables import Table
-from formalxai.explainers.guided import GuidedSample
-from formalxai.families import BACKENDS, oracle_for
+from formalxai.core.progress import progress
+from formalxai.core.runtime import Deadline, RandomState, to_seed
+from formalxai.core.similarity import Similarity, as_similarity
+from formalxai.explainers.importance import mean_scores
+from formalxai.explainers.model_scope import ModelScope
+from formalxai.explainers.row_scores import RowScorer, RowScores, Scope, gather
+from formalxai.explainers.sample_scope import SampleScope
+from formalxai.families import BACKENDS
 from formalxai.importers.importing import as_black_box, as_given
-from formalxai.models.black_box import BlackBox
 from formalxai.oracles.base import Oracle
-from formalxai.oracles.sample import SampleOracle
 from formalxai.problems.setting import Setting
 from formalxai.shapley.guarantee import Accuracy
-from formalxai.shapley.nushap import Request, attribution, score
-from formalxai.shapley.scores import Scores
+from formalxai.shapley.nushap import Request
+
+_ON_SAMPLE, _ON_MODEL = Option("scope", "sample"), Option("scope", "model")
 
 
 class NuShapExplainer:
     """nuSHAP scores for rows of a table: `NuShapExplainer(model, data)(X)`.
 
-    With `scope="model"`, the default for a fitted estimator, sufficiency is decided over the whole feature space, and
-    `data` only supplies domains. With `scope="sample"`, the default for a function, the model is a black box and
-    sufficiency is decided on a sample: `data` itself, or for `sample="guided"`, `data` and what up to `budget` further
-    predictions for each row find. `time_limit` is in seconds for each row, and `scheduler` is the address of a Dask
-    cluster. `fx.model_oracle` and `fx.nushap` describe the other options.
+    A feature's score is its Shapley value in the game that a set of features wins if fixing it guarantees the
+    prediction (equations 8 and 9 of the Explanation Game). Scores are at least 0 and sum to 1, and an irrelevant
+    feature scores exactly 0.
+
+    Parameters
+    ----------
+    model : estimator, function, imported model, TruthTable or path
+        What is explained.
+    data : table, optional
+        On the model, its ranges and categories are the domains. On a sample it is needed, and is where that starts.
+    scope : {"model", "sample"}, optional
+        "model" proves sufficiency over the whole feature space, and is the default for a fitted estimator. "sample"
+        decides it on a sample of points alone, works for any model, and is the default for a function.
+    sample : {"guided", "data"}
+        On a sample: search for more counterexamples where they matter, or take `data` alone.
+    budget : int
+        The predictions that a guided sample may spend on a row.
+    backend : {"auto", "search", "sat", "smt", "cvc5"}
+        What proves sufficiency on the model. "auto" is the compiled search; the solvers are far slower.
+    domains : mapping, optional
+        On the model: from features to `fx.Real`, `fx.Integer` or `fx.Categorical`, in place of what `data` shows.
+    similarity : Similarity, optional
+        When a feature still counts as fixed, and a prediction as the same. A regressor needs one.
+    method : {"auto", "exact", "sampling", "cgt"}
+        "auto" is exact wherever that is cheap, and samples elsewhere. "cgt" takes the paper's asymptotic sample size.
+    epsilon, alpha : float
+        A sampled score is within `epsilon` of the truth with probability at least 1 − `alpha`.
+    joint : bool
+        Make that hold for all features at once.
+    time_limit : float or None
+        Seconds for each row. A row that reaches it has the intervals that it has earned, and a note.
+    random_state : int, RandomState, Generator or None
+        A row's scores depend on this and on the row's own values, and on nothing else.
+    n_jobs : int, optional
+        Workers, or -1 for all cores. The compiled search uses threads, which also share the draws of a single row.
+        Samples and solvers use processes.
+    scheduler : str, optional
+        The address of a Dask cluster to run on.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "noise": [3, 1, 1, 3]})
+    >>> model = DecisionTreeClassifier(random_state=1).fit(X[["a", "b"]], X.a & X.b)
+    >>> explainer = fx.NuShapExplainer(model, X)
+    >>> explainer(X).values.tolist()
+    [[0.5, 0.5], [1.0, 0.0], [0.0, 1.0], [0.5, 0.5]]
     """
 
     def __init__(
@@ -60,100 +102,102 @@ class NuShapExplainer:
         if scope is None:
             scope = "model" if as_black_box(model).is_estimator else "sample"
             if (scope, sample) == ("model", "data"):
-                message = "sample='data' has no effect without scope='sample'. These scores are on the model."
-                warnings.warn(message, FormalXAIWarning, stacklevel=2)
+                message = Option("sample", "data"), " has no effect without ", _ON_SAMPLE
+                warnings.warn(FormalXAIWarning(*message, ". These scores are on the model."), stacklevel=2)
         check_choice("scope", scope, ("model", "sample"))
         check_choice("sample", sample, ("guided", "data"))
         check_choice("backend", backend, BACKENDS)
         check_count("budget", budget)
-        Deadline(time_limit)
-        self._scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state), time_limit)
+        Deadline(time_limit)  # which checks it
+        self._time_limit = time_limit
+        self._scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
         self._workers = Workers(n_jobs, scheduler)
-        self._scope: _ModelScope | _SampleScope
+        self._scope: Scope
         if scope == "model":
-            self._scope = _ModelScope(Setting(model, data, domains, similarity), backend)
+            self._scope = ModelScope(Setting(model, data, domains, similarity), backend)
         elif data is None:
             raise InputError(
-                "scope='sample' needs data: the rows that sufficiency is decided on, or that guide the search."
+                _ON_SAMPLE, " needs data: the rows that sufficiency is decided on, or that guide the search."
             )
         elif domains is not None or backend != "auto":
-            raise InputError(
-                "domains and backend are for scope='model'. Under scope='sample' the rows say what can occur."
-            )
+            misplaced = Option("domains" if domains is not None else "backend")
+            raise InputError(misplaced, " is for ", _ON_MODEL, ". On a sample, the rows say what can occur.")
         else:
-            self._scope = _SampleScope(
-                as_black_box(model), data, as_similarity(similarity), budget * (sample == "guided")
-            )
+            budget = budget if sample == "guided" else 0
+            self._scope = SampleScope(as_black_box(model), data, as_similarity(similarity), budget)
 
     def __call__(self, X: Any) -> Attribution:
-        scope, scorer = self._scope, self._scorer
+        """The scores of each row of `X`, with shape (rows, features).
 
-        def explain(item: tuple[Table, Any]) -> Attribution:
-            return scorer(*scope.oracle(*item, scorer))
+        A row without an answer gets NaN and a note, with a warning. If no row has one, the first row's error is raised.
+        """
+        scope, workers = self._scope, self._workers
+        rows = scope.read(X, "X")
+        threads = workers.threads if scope.releases_the_gil else 1
+        if len(rows) == 1 and workers.scheduler is None:
+            with progress("nuSHAP") as report:
+                (row,) = scope.prepare(rows, self._scorer.seed, self._time_limit)
+                found = [self._scorer(row, threads, report)]
+            return gather(found)
+        batches = [rows[start : start + scope.batch_size] for start in range(0, len(rows), scope.batch_size)]
+        explain = partial(_explain, scope, self._scorer, self._time_limit, max(1, threads // len(batches)))
+        results = workers.map(explain, batches, len(batches), "nuSHAP", in_threads=scope.releases_the_gil)
+        return gather([row for batch in results for row in batch])
 
-        rows = scope.read(X)
-        return gather(self._workers.map(explain, rows, len(rows), "nuSHAP"))
+    def importance(self, X: Any) -> Attribution:
+        """The mean nuSHAP scores of the rows of `X`, within `epsilon` with probability 1 − `alpha`.
+
+        Each draw picks a row along with its permutation, so many rows take no more draws than one. On the model,
+        `time_limit` is for the whole call. Rows for which no set of features is sufficient are left out, with a note.
+
+        Parameters
+        ----------
+        X : table
+            The rows to take the mean over.
+
+        Returns
+        -------
+        Attribution
+            With no axis of rows. Its `n_rows` counts those in the mean.
+
+        Examples
+        --------
+        >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+        >>> fx.NuShapExplainer(either).importance([[0, 0], [1, 0]]).values.tolist()
+        [0.75, 0.25]
+        """
+        rows = self._scope.read(X, "X")
+        return warn_of_notes(mean_scores(self._scope, rows, self._scorer, self._time_limit, self._workers))
+
+    def oracle(self, row: Any) -> Oracle:
+        """The oracle that would be scored for a row: on the model, or on its sample.
+
+        Parameters
+        ----------
+        row : table of one row
+
+        Returns
+        -------
+        Oracle
+            For `fx.find_axp`, `fx.find_cxp` and their kin. On a sample, their answers hold on that sample alone.
+
+        Examples
+        --------
+        >>> data = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+        >>> explainer = fx.NuShapExplainer(lambda rows: rows[:, 0] > 0, data, budget=100)
+        >>> fx.find_axp(explainer.oracle([1, 1])).names
+        ('x0',)
+        """
+        rows = self._scope.read(row, "The row")
+        if len(rows) != 1:
+            raise InputError(f"An oracle is about one row, but {len(rows)} were given.")
+        (prepared,) = self._scope.prepare(rows, self._scorer.seed, self._time_limit)
+        if prepared.note:
+            warnings.warn(prepared.note, FormalXAIWarning, stacklevel=2)
+        return prepared.oracle
 
 
-@dataclass(frozen=True)
-class RowScorer:
-    request: Request
-    seed: int
-    time_limit: float | None
-
-    def __call__(self, oracle: Oracle, deadline: Deadline, note: str = "") -> Attribution:
-        """A row that has no explanation gets NaN and a note, so that it does not cost the others their scores."""
-        try:
-            result = score(oracle, self.request, row_seed(self.seed, oracle.near.instance), deadline)
-        except NoExplanationError as error:
-            blank = np.full(oracle.n_features, np.nan)
-            scores = Scores(blank, blank, blank, False, "", 0, note=str(error))
-            result = attribution(oracle, scores, "sufficiency", self.request.accuracy)
-        return replace(result, seed=self.seed, note=f"{note} {result.note}".strip())
-
-
-def gather(rows: list[Attribution]) -> Attribution:
-    if not any(row.method for row in rows):
-        raise NoExplanationError(rows[0].note)
-    return warn_of_notes(stack(rows))
-
-
-class _ModelScope:
-    def __init__(self, setting: Setting, backend: str) -> None:
-        self._setting, self._backend = setting, backend
-
-    def read(self, rows: Any) -> list[tuple[Table, Any]]:
-        table, space = self._setting.read(rows, "X")
-        return [(table.take([row]), space) for row in range(len(table))]
-
-    def oracle(self, row: Table, space: Space, scorer: RowScorer) -> tuple[Oracle, Deadline]:
-        deadline = Deadline(scorer.time_limit)
-        return oracle_for(self._setting.problem_of(row, space), self._backend), deadline
-
-
-class _SampleScope:
-    def __init__(self, black_box: BlackBox, data: Any, similarity: Similarity, budget: int) -> None:
-        if black_box.is_regressor:
-            require_tolerance(similarity)
-        self._black_box, self._similarity, self._budget = black_box, similarity, budget
-        self._data = black_box.read(data, "data")
-        self._predictions = black_box.predict(self._data.values, self._data.schema)
-
-    def read(self, rows: Any) -> list[tuple[Table, Any]]:
-        table = self._black_box.read(rows, "X", self._data.schema)
-        predictions = self._black_box.predict(table.values, table.schema)
-        return [(table.take([row]), predictions[row]) for row in range(len(table))]
-
-    def oracle(self, row: Table, prediction: Array, scorer: RowScorer) -> tuple[Oracle, Deadline, str]:
-        deadline = Deadline(scorer.time_limit)
-        oracle = SampleOracle(self._data, self._predictions, row, prediction, similarity=self._similarity)
-        if not self._budget:
-            return oracle, deadline, ""
-        sample = GuidedSample(
-            self._black_box, self._data, self._predictions, oracle, row_seed(scorer.seed + 1, row.points(0))
-        )
-        sample.grow(self._budget, sampling := Deadline(0.8 * deadline.seconds))
-        note = "The time limit cut the guided sample short. Raise time_limit." * (sampling.remaining <= 0)
-        rows = replace(self._data, values=np.vstack([row.values, sample.points]))
-        predictions = np.append(prediction, sample.predictions)
-        return SampleOracle(rows, predictions, row, prediction, similarity=self._similarity), deadline, note
+def _explain(
+    scope: Scope, scorer: RowScorer, time_limit: float | None, threads: int, rows: Sequence[Any]
+) -> list[RowScores]:
+    return [scorer(row, threads) for row in scope.prepare(rows, scorer.seed, time_limit)]

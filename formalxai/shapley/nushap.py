@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.bitsets import minimal, pack, sizes, union
 from formalxai.core.errors import InputError, LimitError, TimeLimitError, check_choice
+from formalxai.core.progress import Report, unwatched
 from formalxai.core.runtime import NEVER, Deadline, RandomState, to_seed
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
@@ -39,6 +41,15 @@ class Request:
             raise InputError("Only exact scores are fractions: pass method='exact' as well.")
 
 
+class Run(NamedTuple):
+    """The circumstances of one computation. Only the seed changes a result, unless the deadline comes."""
+
+    seed: int
+    deadline: Deadline
+    threads: int = 1
+    report: Report = unwatched
+
+
 def nushap(
     oracle: Oracle,
     *,
@@ -58,10 +69,11 @@ def nushap(
     """
     check_oracle(oracle)
     request = Request(method, Accuracy(epsilon, alpha, joint), fractions)
-    return warn_of_notes(score(oracle, request, to_seed(random_state), Deadline(time_limit)))
+    return warn_of_notes(score(oracle, request, Run(to_seed(random_state), Deadline(time_limit))))
 
 
-def score(oracle: Oracle, request: Request, seed: int, deadline: Deadline) -> Attribution:
+def score(oracle: Oracle, request: Request, run: Run) -> Attribution:
+    seed, deadline = run.seed, run.deadline
     oracle.check_unchanged()
     if (sets := oracle.listed_cxps()) is not None:
         scores = _from_sets(oracle, sets, request, seed, deadline, _CHEAP_WORK)

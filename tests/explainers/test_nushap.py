@@ -88,11 +88,11 @@ def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
     import sys
     import time
 
-    from formalxai.core import parallel
+    from formalxai.core import progress
 
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(parallel, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     fx.NuShapExplainer(lambda rows: time.sleep(0.02) or both(rows), BITS, budget=20)(BITS[:3])
     assert "nuSHAP" in capsys.readouterr().err
 
