@@ -1,15 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+COMPILE ?= --compile-bytecode
+INSTALL = $(BIN)/uv pip install --quiet $(COMPILE) --python $(BIN)/python
 
-.PHONY: demo test lint dev
+# The tests that meet other libraries most closely: tables, models, files, solvers' formats and plots.
+CORE_TESTS = tests/core tests/models tests/model_files tests/cli tests/encodings tests/plots
+PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+LOWEST ?= $(VENV)-lowest
+
+.PHONY: demo test test-core test-lowest lint dev
 
 demo: $(VENV)/.base
 	$(BIN)/formalxai demo
 
 test: dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST) $(PYTEST_ARGS)
+
+test-core: dev
+	$(BIN)/$(PYTEST) -m "not slow" $(CORE_TESTS) $(PYTEST_ARGS)
+
+# The quick tests, with the lowest version of each package that pyproject.toml allows.
+test-lowest: $(LOWEST)/.dev
+	$(LOWEST)/bin/$(PYTEST) -m "not slow" $(PYTEST_ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -31,4 +44,10 @@ $(VENV)/.base: pyproject.toml | $(BIN)/uv
 $(VENV)/.dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable ".[dev]"
 	$(INSTALL) --no-deps rbo
+	touch $@
+
+$(LOWEST)/.dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements pyproject.toml --extra dev
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --no-deps rbo --editable .
 	touch $@

@@ -89,7 +89,7 @@ def _frame(path: Path, lines: Lines, names: Collection[str]) -> pd.DataFrame:
         if len(cells) != len(header):
             body[number] = (cells + ("",) * len(header))[: len(header)]
     frame = without_totals(pd.DataFrame(list(body.values()), list(body), dtype=object), str(path))
-    if numbered and not names and header == filled and all(_could_hold(frame[j], j) for j in frame):
+    if numbered and not names and all(header) and all(_could_hold(frame[j], j) for j in frame):
         raise InputError(f"Line {first} of {path} may be a header or a row. Give the table a header of names.")
     if not has_header:
         return frame.loc[:, (frame != "").any()].pipe(lambda kept: kept.set_axis(range(kept.shape[1]), axis=1))

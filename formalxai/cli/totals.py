@@ -27,7 +27,7 @@ def without_totals(cells: pd.DataFrame, where: str) -> pd.DataFrame:
         if (label := _label(cells, position)) is None:
             break
         closing[position] = label
-    summaries = []
+    summaries: list[int] = []
     for position, label in sorted(closing.items()):
         line = f"Line {cells.index[position]} of {where} ({label!r})"
         if _sums_up(cells.iloc[:position].drop(summaries), cells.iloc[position]):

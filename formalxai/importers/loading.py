@@ -1,6 +1,6 @@
 """Read a model from a file, by its content."""
 
-import json
+import codecs
 import re
 import zipfile
 from pathlib import Path
@@ -8,9 +8,25 @@ from typing import Any
 
 from formalxai.core.errors import FormalXAIError, InputError, Option, first_line, listing, require
 from formalxai.core.files import PathLike
+from formalxai.model_files import lightgbm_files, objects, trial, xgboost_files
+from formalxai.model_files.structure import DamageError
 
 _IF_TRUSTED = ("If you trust it, pass ", Option("allow_pickle", True), ".")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+# A pickle as it is, or as joblib compresses it.
+_PICKLE_STARTS = (
+    b"\x80",
+    b"x\x01",
+    b"x^",
+    b"x\x9c",
+    b"x\xda",
+    b"\x1f\x8b",
+    b"BZh",
+    b"\xfd7zXZ",
+    b"\x5d\0",
+    b"\x04\x22",
+)
+_LIBRARIES = "XGBoost, LightGBM, CatBoost, skops, pickle or joblib"
 # What skops does not vouch for, but ordinary models are made of. A partial can wrap only what is trusted too.
 _TRUSTED = re.compile(
     r"""numpy\.dtype | collections\.(OrderedDict|defaultdict) | functools\.partial
@@ -28,54 +44,43 @@ _TRUSTED = re.compile(
 
 
 def load_model(path: PathLike, *, allow_pickle: bool = False) -> Any:
-    """XGBoost's JSON and UBJSON, LightGBM's text and skops; pickle and joblib only with `allow_pickle`."""
+    """The files of XGBoost, LightGBM, CatBoost and skops; pickle and joblib only with `allow_pickle`."""
     try:
         return _load(Path(path), allow_pickle)
     except FormalXAIError:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or first_line(error)}.") from error
+    except DamageError as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+    except KeyError as error:
+        raise InputError(f"{path} is damaged or is not a model: it lacks {first_line(error)[:200]}.") from error
     except Exception as error:  # each library has errors of its own for a damaged file
         raise InputError(f"{path} is damaged or is not a model: {first_line(error)[:200]}") from error
 
 
 def _load(path: Path, allow_pickle: bool) -> Any:
-    content = path.read_bytes()
-    if content.lstrip().startswith(b"{"):
-        return _xgboost(path, content)
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
+    if content.startswith(b"{"):
+        if b"learner" not in content:
+            raise InputError(f"{path} is not a model saved by XGBoost.")
+        return xgboost_files.load(content)
     if content.startswith((b"tree\n", b"tree\r\n")):
-        if (
-            b"end of parameters" not in content
-            or b"\npandas_categorical:" not in content.rpartition(b"end of parameters")[2]
-        ):
-            raise InputError(f"{path} is a LightGBM model that has been cut short.")
-        return require("lightgbm", "lightgbm").Booster(model_str=content.decode().replace("\r\n", "\n"))
-    if zipfile.is_zipfile(path):
+        return lightgbm_files.load(content)
+    if content.startswith(b"CBM1"):
+        return trial.load(path, "catboost")
+    if content.startswith(b"PK") and zipfile.is_zipfile(path):
         return _skops(path, allow_pickle)
-    if not (content.startswith(b"\x80") or set(path.suffixes) & set(_PICKLE_SUFFIXES)):
-        raise InputError(f"{path} is damaged, or is not a model saved by XGBoost, LightGBM, skops, pickle or joblib.")
+    if xgboost_files.is_of_the_old_binary_format(content) and not content.startswith(b"\x80"):
+        raise InputError(
+            f"{path} is too old: XGBoost 3.1 dropped its binary format. "
+            "Load it with XGBoost 3.0 or earlier, and save it under a name that ends in .json."
+        )
+    if not (content.startswith(_PICKLE_STARTS) or set(path.suffixes) & set(_PICKLE_SUFFIXES)):
+        raise InputError(f"{path} is damaged, or is not a model saved by {_LIBRARIES}.")
     if not allow_pickle:
         raise InputError(f"{path} is a pickle, and loading it runs its code. ", *_IF_TRUSTED)
-    import joblib
-
-    return joblib.load(path)
-
-
-def _xgboost(path: Path, content: bytes) -> Any:
-    if b"learner" not in content:
-        raise InputError(f"{path} is not a model saved by XGBoost.")
-    # The library reads past the end of a binary file that has been cut short, and crashes.
-    if content.startswith(b"{L") and not (b"version" in content[-40:] and content.endswith(b"}")):
-        raise InputError(f"{path} is an XGBoost model that has been cut short.")
-    xgboost = require("xgboost", "xgboost")
-    booster = xgboost.Booster(model_file=bytearray(content))
-    # A file saved from an estimator says so, and that decides which rounds count after early stopping.
-    kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-    if kind not in ("classifier", "regressor"):
-        return booster
-    estimator = xgboost.XGBClassifier() if kind == "classifier" else xgboost.XGBRegressor()
-    estimator.load_model(bytearray(content))
-    return estimator
+    return trial.load(path, "pickle")
 
 
 def _skops(path: Path, trust_all: bool) -> Any:
@@ -84,4 +89,4 @@ def _skops(path: Path, trust_all: bool) -> Any:
     foreign = [name for name in unknown if not _TRUSTED.fullmatch(name)]
     if foreign and not trust_all:
         raise InputError(f"{path} holds {listing(foreign)}, which may run code. ", *_IF_TRUSTED)
-    return skops.load(path, trusted=unknown)
+    return objects.restored(lambda: skops.load(path, trusted=unknown), str(path))

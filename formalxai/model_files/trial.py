@@ -1,0 +1,39 @@
+"""Files that cannot be checked before native code reads them: pickles and CatBoost's. A child process tries first."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from formalxai.core.errors import require
+from formalxai.model_files.objects import predict_once, restored
+from formalxai.model_files.structure import expect
+
+
+def load(path: Path, kind: str) -> Any:
+    """`kind` is "pickle" or "catboost". Errors are left to the second load, which can see this program's classes."""
+    command = [sys.executable, "-P", "-m", __name__, os.fspath(path), kind]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False)
+    expect(child.returncode in (0, 1), "its library crashes on it")  # 1 is an exception, and no crash
+    return _load(path, kind)
+
+
+def _load(path: Path, kind: str) -> Any:
+    import joblib
+
+    return _catboost(path) if kind == "catboost" else restored(lambda: joblib.load(path), str(path))
+
+
+def _catboost(path: Path) -> Any:
+    catboost = require("catboost", "catboost")
+    has_classes = len(catboost.CatBoost().load_model(os.fspath(path)).classes_) > 0
+    estimator = catboost.CatBoostClassifier() if has_classes else catboost.CatBoostRegressor()
+    return estimator.load_model(os.fspath(path))
+
+
+if __name__ == "__main__":
+    with suppress(Exception):
+        predict_once(_load(Path(sys.argv[1]), sys.argv[2]))
