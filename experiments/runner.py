@@ -43,7 +43,7 @@ class Unit:
     @property
     def key(self) -> str:
         given = [checksum(item) if isinstance(item, Path) else item for item in self.arguments]
-        described = repr((self.function.__module__, self.function.__name__, given, versions()))
+        described = repr((self.function.__module__, self.function.__name__, given, versions(), _code()))
         return f"{self.name}-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
 
 
@@ -70,6 +70,13 @@ def need(module: str, extra: str) -> None:
 def versions() -> dict[str, str]:
     installed = {str(found.name).lower(): found.version for found in metadata.distributions()}
     return {"formalxai": fx.__version__} | {name: installed[name] for name in _LIBRARIES if name in installed}
+
+
+@cache
+def _code() -> list[str]:
+    """A checksum of each source file that a result may depend on, so that a change to any makes it stale."""
+    packages = (Path(fx.__file__).parent, Path(__file__).parent)
+    return [checksum(path) for package in packages for path in sorted(package.rglob("*.py"))]
 
 
 def checksum(path: Path) -> str:
