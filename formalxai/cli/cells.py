@@ -75,6 +75,8 @@ def _typed(cells: _Cells, point: str, known: Mapping[Any, tuple[Any, ...]], wher
 
 def numbers_in(cells: list[str], point: str) -> list[float] | None:
     """The cells' values, if all are numbers with this decimal mark."""
+    if cells and not _NUMBERS[point].fullmatch(cells[0]):
+        return None
     joined = "\t".join(cells)
     if _PLAIN[point].fullmatch(joined) and joined.count("\t") == len(cells) - 1:
         with suppress(ValueError):  # Python reads these as they are, many times faster than the pattern does
@@ -107,6 +109,21 @@ def respelled(column: pd.Series, categories: Collection[Any], where: str) -> pd.
         else:
             warnings.warn(f"{where} has {cell!r}, and the model knows only {near[0]!r}.", FormalXAIWarning, 2)
     return column.replace(meanings)
+
+
+def as_dates(column: pd.Series, where: str) -> pd.Series:
+    """Only ISO 8601 is read, since 01/02/2024 has two meanings."""
+    cells = column.map(lambda cell: None if pd.isna(cell) or is_missing(str(cell)) else str(cell))
+    try:
+        dates = pd.to_datetime(cells, format="ISO8601", errors="coerce")
+    except ValueError as error:
+        raise InputError(f"Column {show(column.name)} of {where} mixes time zones. Use one for all.") from error
+    if len(odd := cells[dates.isna() & cells.notna()]):
+        raise InputError(
+            f"Line {odd.index[0]} of {where} has {odd.iloc[0]!r} among the dates of column {show(column.name)}. "
+            "Write dates as in 2024-01-31 or 2024-01-31 14:30."
+        )
+    return dates
 
 
 def padded_codes(frame: pd.DataFrame) -> list[Any]:

@@ -1,5 +1,6 @@
 """From the command line's files and options to the objects of the Python interface."""
 
+import datetime
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 import formalxai as fx
-from formalxai.cli.cells import padded_codes, respelled, typed
+from formalxai.cli.cells import as_dates, padded_codes, respelled, typed
 from formalxai.cli.table_files import read_cells
 from formalxai.cli.totals import warn_of_sums
 from formalxai.core.errors import InputError, listing
@@ -23,6 +24,9 @@ from formalxai.importers.pipeline_steps import learned_categories
 from formalxai.models.base import ImportedModel
 from formalxai.oracles.base import Oracle
 from formalxai.problems.setting import Setting
+
+_DURATION = re.compile(r"(\d{1,8}(?:\.\d+)?) ?(w|weeks?|d|days?|h|hours?|min|minutes?|s|seconds?)")
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Inputs:
     tolerance: float | None = None
     feature_tolerance: Sequence[str] = ()
     domain: Sequence[str] = ()
+    date: Sequence[str] = ()
+    within: Sequence[str] = ()
     also: Sequence[str] = ()  # columns that the command needs besides the model's
 
     @cached_property
@@ -138,11 +144,20 @@ class Inputs:
             warn_of_sums(frame, f"The last row of {path}")
             return frame
         text += padded_codes(frame) if self.prediction is not None else []
-        frame = typed(frame, str(path), self.decimal, semicolons, text, known)
+        dates = [_find(name, frame) for name in self._dates]
+        frame = typed(frame, str(path), self.decimal, semicolons, text + dates, known)
+        for name in dates:
+            frame[name] = as_dates(frame[name], str(path))
         warn_of_sums(frame, f"Line {frame.index[-1]} of {path}")
         frame = frame.reset_index(drop=True)
         learned = [] if columns or self.prediction is not None else list(learned_categories(self.model))
         return frame.apply(lambda column: respelled(column, known.get(column.name, learned), str(path)))
+
+    @property
+    def _dates(self) -> list[str]:
+        """The columns that are said to hold dates, or that have a duration for a tolerance."""
+        sizes = assignments([*self.feature_tolerance, *self.within])
+        return [*self.date, *(name for name, size in sizes.items() if _DURATION.fullmatch(size))]
 
     def _split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
         name = _find(str(self.prediction), frame)
@@ -178,7 +193,10 @@ def parse_number(text: str) -> float:
         raise InputError(f"{text!r} is not a number.") from error
 
 
-def parse_tolerance(text: str) -> float | fx.Relative:
+def parse_tolerance(text: str) -> Any:
+    """A number, a percentage, or a duration such as 30d or 12 hours."""
+    if found := _DURATION.fullmatch(text):
+        return datetime.timedelta(seconds=float(found[1]) * _SECONDS[found[2][0]])
     return fx.Relative(parse_number(text[:-1]) / 100) if text.endswith("%") else parse_number(text)
 
 

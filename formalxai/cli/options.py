@@ -43,6 +43,7 @@ table = group(
     ),
     click.option("--drop", multiple=True, metavar="COLUMN", help="A column that is no feature. Repeatable."),
     click.option("--text", multiple=True, metavar="COLUMN", help="A column to read as text. Repeatable."),
+    click.option("--date", multiple=True, metavar="COLUMN", help="A column of dates, as in 2024-01-31. Repeatable."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it open."),
     click.option("--sheet", help="The sheet to read from a workbook."),
 )

@@ -82,7 +82,7 @@ def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[st
 @choice("--pairs", "similar cosine correlation random", "How a reference is chosen. similar is Euclidean.")
 @click.option("--unscaled", is_flag=True, help="Take distances on the numbers as they are.")
 @click.option("--match", multiple=True, metavar="COLUMN", help="A column that the reference must share. Repeatable.")
-@click.option("--within", multiple=True, metavar="COLUMN=SIZE", help="As in sqft=10% or grade=1. Repeatable.")
+@click.option("--within", multiple=True, metavar="COLUMN=SIZE", help="As in sqft=10%, grade=1 or sold=30d. Repeatable.")
 @click.option("--weight", multiple=True, metavar="COLUMN=WEIGHT", help="A column's weight in the distance. Repeatable.")
 @click.option("--radius", type=float, help="The greatest distance of a reference.")
 @click.option(
@@ -95,11 +95,12 @@ def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[st
 @shared.group(shared.run, shared.report, shared.plot, shared.top)
 def pairwise(top: int, reference: Path | None, **options: Any) -> None:
     """Why rows of TABLE differ from a comparable row."""
+    within = options["within"]
     pairs = _pairs(
         reference, *(options.pop(name) for name in ("pairs", "unscaled", "match", "within", "weight", "radius"))
     )
     named = [*pairs.match, *pairs.within, *pairs.weights] if isinstance(pairs, fx.Comparable) else []
-    inputs, outputs = shared.take(options, also=named)
+    inputs, outputs = shared.take(options, also=named, within=within)
     options["target"] = inputs.target(options["target"])
     explainer = fx.PairwiseExplainer(inputs.model, inputs.background, pairs=pairs, **options)
     result = explainer(inputs.chosen, None if reference is None else inputs.read(reference))

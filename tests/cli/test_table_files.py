@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import formalxai as fx
 from formalxai.cli.cells import numbers_in
+from formalxai.cli.inputs import Inputs, parse_tolerance
 from formalxai.cli.main import main
 from formalxai.cli.table_files import read_cells
 
@@ -190,3 +191,12 @@ def test_a_line_that_may_be_a_total(run, last, warning):
     result = CliRunner().invoke(main, ["axp", "t.csv", "--prediction", "y"])
     assert (result.exit_code, bool(result.stderr)) == (0, bool(warning))
     assert warning in result.stderr
+
+
+def test_a_column_of_dates(run):
+    Path("t.csv").write_text("sold,y\n2024-01-31,0\n2024-02-01 14:30,1\nNA,1\n")
+    inputs = Inputs(Path("t.csv"), None, None, "0", False, (), (), None, None, "y", feature_tolerance=["sold=36 h"])
+    assert inputs.frame.sold.tolist() == [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 1, 14, 30), pd.NaT]
+    assert parse_tolerance("36 h") == parse_tolerance("1.5d") == pd.Timedelta(hours=36)
+    Path("t.csv").write_text("sold,y\n2024-01-31,0\n01/02/2024,1\n")
+    assert "Line 3 of t.csv has '01/02/2024'" in run("axp t.csv --prediction y --date sold", status=1)
