@@ -22,6 +22,7 @@ _NUMBERS = {
     )
     for point, group in (".,", ",.")
 }
+_ACCOUNTING = re.compile(r"\([\d.,]+\)|[\d.,]+-")
 _PLAIN = {point: re.compile(rf"[-+0-9eE\t{point}]*") for point in ".,"}
 
 
@@ -152,6 +153,11 @@ def _number(cell: str, point: str) -> float | int:
 def _refuse_stray_text(column: pd.Series, cells: list[str], point: str, where: str) -> None:
     """A column of numbers with a slip in it must not pass for a column of categories."""
     stray = [cell for cell in cells if not _NUMBERS[point].fullmatch(cell)]
+    if all(map(_ACCOUNTING.fullmatch, stray)):
+        raise InputError(
+            f"Line {column.index[column == stray[0]][0]} of {where} has {stray[0]!r}, which may be a negative number. "
+            f"Write those with a minus in front, or if column {show(column.name)} is text, name it in --text."
+        )
     if 2 * len(stray) < len(cells) or all(_NUMBERS["," if point == "." else "."].fullmatch(cell) for cell in stray):
         raise InputError(
             f"Line {column.index[column == stray[0]][0]} of {where} has {stray[0]!r} among the numbers of column "

@@ -35,6 +35,10 @@ def without_totals(cells: pd.DataFrame, where: str) -> pd.DataFrame:
             warnings.warn(f"{line} sums up the lines above it, and is left out.", FormalXAIWarning, 2)
         elif _TOTAL.fullmatch(label) or summaries:
             warnings.warn(f"{line} is read as a row. If it is a total, delete it.", FormalXAIWarning, 2)
+    filled = [cell for cell in cells.iloc[-1] if cell]
+    if not closing and cells.shape[1] > 2 and len(filled) == 1:
+        line = f"Line {cells.index[-1]} of {where} has only {filled[0]!r:.60}"
+        warnings.warn(f"{line}, and is read as a row. If it is a note or a total, delete it.", FormalXAIWarning, 2)
     return cells.drop(summaries) if summaries else cells
 
 

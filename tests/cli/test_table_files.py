@@ -81,6 +81,7 @@ def test_a_truncated_file_gets_one_line(run, homes, way):
         ("a;b;y\n1,250;2;0\n3,500;4;1\n", "--decimal"),
         ("a;b;y\n1.250;2;0\n3.500;4;1\n", "--decimal"),
         ("a;b;y\n1,5;2.5;0\n3,5;4.5;1\n", "decimal commas"),
+        ("a,y\n(1.5),0\n2.5-,1\n3,1\n", "Line 2 of t.csv has '(1.5)', which may be a negative"),
         ("a,a,y\n1,2,0\n3,4,1\n", "more than one column for 'a'"),
     ],
 )
@@ -191,6 +192,12 @@ def test_a_line_that_may_be_a_total(run, last, warning):
     result = CliRunner().invoke(main, ["axp", "t.csv", "--prediction", "y"])
     assert (result.exit_code, bool(result.stderr)) == (0, bool(warning))
     assert warning in result.stderr
+
+
+def test_a_closing_note_is_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("name,a,b\np,1,2\nq,3,4\nSource: survey,,\n")
+    with pytest.warns(fx.FormalXAIWarning, match="Line 4 .* 'Source: survey'"):
+        read_cells(path, (), None)
 
 
 def test_a_column_of_dates(run):
