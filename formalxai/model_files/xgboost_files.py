@@ -23,6 +23,8 @@ def load(content: bytes) -> Any:
     kind = json.loads(learner["attributes"].get("scikit_learn", "{}")).get("_estimator_type")
     model = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}.get(kind, xgboost.Booster)()
     model.load_model(bytearray(content))
+    if kind is None:
+        model.save_config()  # the library checks its settings on first use, which for an estimator has come
     return model
 
 
@@ -67,6 +69,7 @@ def _number_of_outputs(settings: dict[str, str], objective: dict[str, Any]) -> i
     expect(0 <= classes <= _MOST_UNCONFIRMED and 0 < targets <= _MOST_UNCONFIRMED, "its number of outputs is wrong")
     if objective["name"].startswith("multi:"):
         expect(0 < classes == int(objective["softmax_multiclass_param"]["num_class"]), "it has two numbers of classes")
+    expect(min(classes, targets) <= 1, "it has both several classes and several targets")
     n_outputs = max(classes, targets)
     expect(settings["base_score"].count(",") + 1 in (1, n_outputs), "base_score does not fit its number of outputs")
     return n_outputs
