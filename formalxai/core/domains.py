@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from formalxai.core.errors import InputError, LimitError
+from formalxai.core.forms import largest, snapped
 from formalxai.core.schema import Array, Column, Feature, Schema, plain, show
 from formalxai.core.similarity import Neighbourhood
 from formalxai.core.tables import Table, to_float32
@@ -30,16 +31,55 @@ class _Range:
 
 
 class Real(_Range):
-    """Every number from `low` to `high`, both included; with `missing`, NaN too."""
+    """A domain: every number from `low` to `high`, both included.
+
+    Parameters
+    ----------
+    low, high : float
+        The bounds. By default there are none.
+    missing : bool
+        Whether the feature can be missing too.
+
+    Examples
+    --------
+    >>> fx.Real(0, 120, missing=True).high
+    120
+    """
 
 
 class Integer(_Range):
-    """Every whole number from `low` to `high`, both included; with `missing`, NaN too."""
+    """A domain: every whole number from `low` to `high`, both included.
+
+    Parameters
+    ----------
+    low, high : float
+        The bounds. By default there are none.
+    missing : bool
+        Whether the feature can be missing too.
+
+    Examples
+    --------
+    >>> fx.Integer(0, 120, missing=True).high
+    120
+    """
 
 
 @dataclass(frozen=True, init=False)
 class Categorical:
-    """The listed values; with `missing`, or with None or NaN among them, a missing value too."""
+    """A domain: the listed values.
+
+    Parameters
+    ----------
+    values : iterable
+        Categories, or numbers. None or NaN among them stands for a missing value.
+    missing : bool
+        Whether the feature can be missing too.
+
+    Examples
+    --------
+    >>> fx.Categorical(["clerk", "chef", None])
+    Categorical(values=('clerk', 'chef'), missing=True)
+    """
 
     values: tuple[Any, ...]
     missing: bool
@@ -68,6 +108,7 @@ class Space:
     missing: Array
     listed: Mapping[int, Array]
     declared: Array
+    precision: Array | None = None  # the bits of each feature's floats, where some have fewer than 64
 
     @classmethod
     def whole(cls, schema: Schema) -> "Space":
@@ -109,9 +150,27 @@ class Space:
                 columns[j], listed[j] = _listed(domain, columns[j])
             else:
                 low[j], high[j] = max(domain.low, -LARGEST), min(domain.high, LARGEST)
-        return Space(*_rounded(low, high, integer), integer, missing, listed, declared), replace(
-            schema, columns=tuple(columns)
-        )
+        low, high = _rounded(low, high, integer)
+        space = replace(self, low=low, high=high, integer=integer, missing=missing, listed=listed, declared=declared)
+        return space, replace(schema, columns=tuple(columns))
+
+    def in_precision(self, precision: Array | None) -> "Space":
+        """The space of floats with so many bits. A bound or a listed value stands for the float that it rounds to."""
+        if precision is None:
+            return self
+        is_empty, most = self.low > self.high, largest(precision)
+        low = np.where(is_empty, self.low, snapped(self.low.clip(-most, most), precision))
+        high = np.where(is_empty, self.high, snapped(self.high.clip(-most, most), precision))
+        listed = {j: np.unique(snapped(values, precision[j])) for j, values in self.listed.items()}
+        return replace(self, low=low, high=high, listed=listed, precision=precision)
+
+    def inward(self, features: Array | slice, low: Array, high: Array) -> tuple[Array, Array]:
+        """Ranges of these features, with each end moved in to the nearest number of its feature's kind."""
+        if self.integer.any():
+            low, high = _rounded(low, high, self.integer[features])
+        if self.precision is None:
+            return low, high
+        return snapped(low, self.precision[features], 1), snapped(high, self.precision[features], -1)
 
     def holding(self, instance: Array, schema: Schema, narrow: Array) -> "Space":
         """Widen inferred domains to hold the instance. Without that, fixing a feature could lose sufficiency."""
@@ -144,7 +203,8 @@ class Space:
         for j in near.listed:
             values = self.values(j, near.schema.names[j], "A predicate")
             listed[j] = values[near.holds(j, values)]
-        return Space(*_rounded(low, high, self.integer), self.integer, absent, listed, self.declared)
+        low, high = self.inward(slice(None), low, high)
+        return replace(self, low=low, high=high, missing=absent, listed=listed)
 
     def values(self, feature: int, name: str, purpose: str) -> Array:
         """The values of a finite domain, leaving out NaN."""

@@ -7,7 +7,7 @@ its column's categories, and NaN is a missing value.
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -16,15 +16,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from formalxai.core.errors import InputError, listing
+from formalxai.core.forms import FLOAT64, Form, Storage, plain_storage, snapped
+from formalxai.core.rebuilding import rebuild
+from formalxai.core.times import microseconds, time_kind
 
 Array: TypeAlias = NDArray[Any]
 Feature: TypeAlias = str | int
 
-FLOAT64 = np.dtype(np.float64)
-
 
 @dataclass(frozen=True)
 class Column:
+    """What a column means. Its `dtype` and `blank` serve to ask a model until the user has brought a table."""
+
     name: str
     dtype: Any = FLOAT64  # None for a column that a model ignores, and that may hold anything
     categories: tuple[Any, ...] | None = None
@@ -47,30 +50,40 @@ class Column:
         found = [codes.setdefault(plain(value), len(codes)) for value in values]
         return replace(self, categories=tuple(codes)), np.array(found, float)
 
-    def decode(self, codes: Array) -> Any:
-        """A column of codes in the type that the user's column had, if that type can hold them."""
-        import pandas as pd
+    @cached_property
+    def category_array(self) -> Array | None:
+        return None if self.categories is None else object_array(self.categories)
 
-        if self.categories is None:
-            return _recast(codes, self.dtype)
-        missing = np.isnan(codes)
-        positions = np.where(missing, -1, codes).astype(np.int64)
-        if isinstance(self.dtype, pd.CategoricalDtype):
-            known = 0 if self.dtype.categories is None else len(self.dtype.categories)
-            categories = self.categories[: max(known, positions.max(initial=0) + 1)]
-            return pd.Categorical.from_codes(positions, categories, ordered=bool(self.dtype.ordered))
-        values = pd.Series(object_array([*self.categories, self.blank])[positions], dtype=object)
-        if self.dtype.kind in "iufbMm":
-            return values.infer_objects()
-        return values if isinstance(self.dtype, np.dtype) else values.astype(self.dtype)
+    @cached_property
+    def time_kind(self) -> str | None:
+        """Whether the column holds "dates" or "durations", which are coded as categories but have an order."""
+        return time_kind(self.categories or ())
+
+    def quantities(self, codes: Array) -> Array:
+        """Where the values behind some codes lie on a line: a number is itself, and a time its microseconds."""
+        if self.time_kind is None:
+            return codes
+        return np.asarray(self._microseconds[np.nan_to_num(codes, nan=-1).astype(np.int64)])
+
+    @cached_property
+    def _microseconds(self) -> Array:
+        return np.array([*map(microseconds, self.categories or ()), np.nan])
+
+    @property
+    def storage(self) -> Storage:
+        dtype = FLOAT64 if self.dtype is None else self.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "iufb":
+            return plain_storage(dtype)
+        return Storage(dtype, "None" if self.blank is None else "NaN")
 
 
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
     named: bool = False  # the names are the user's, so tables are matched by them
-    container: str = "array"  # what a model is handed: "array", "sparse", "pandas" or "polars"
+    container: str = "array"  # what a model is handed until there is a `form`: "array" or "pandas"
     labels: tuple[Any, ...] | None = None  # the column labels of such a frame
+    form: Form | None = field(default=None, compare=False)  # that of the user's table, once one has been read
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -82,6 +95,11 @@ class Schema:
     @cached_property
     def categorical(self) -> tuple[int, ...]:
         return tuple(j for j, column in enumerate(self.columns) if column.categories is not None)
+
+    @cached_property
+    def unordered(self) -> tuple[int, ...]:
+        """The categorical columns that hold no dates or durations."""
+        return tuple(j for j in self.categorical if self.columns[j].time_kind is None)
 
     def position(self, feature: Feature) -> int:
         return position_of(feature, self.names)
@@ -106,31 +124,53 @@ class Schema:
         """One point for the user: a Series where the columns have names, else an array."""
         import pandas as pd
 
-        values = self.values(point)
+        values, form = self.values(point), self.form
+        if form is not None and form.is_narrow and not self.categorical:
+            values = values.astype(np.result_type(*form.float_types))  # so that a model computes on it as on the table
         return pd.Series(values, index=list(self.names)) if self.named else values
 
     def decode(self, points: Array) -> Any:
-        """Points in the container that the model expects."""
-        if self.container in ("array", "sparse") and not self.categorical:
-            array = _recast(points, self.columns[0].dtype)
-            if self.container == "array":
-                return array
-            from scipy.sparse import csr_matrix
+        """Points as a table of the user's own form."""
+        return rebuild(self.form or self.default_form, points, [column.category_array for column in self.columns])
 
-            return csr_matrix(array)
+    @cached_property
+    def default_form(self) -> Form:
         import pandas as pd
 
-        if not self.categorical and all(column.dtype == FLOAT64 for column in self.columns):
-            frame = pd.DataFrame(np.asarray(points, float))
-        else:
-            frame = pd.DataFrame({j: column.decode(points[:, j]) for j, column in enumerate(self.columns)})
-        if self.labels is not None:
-            frame.columns = list(self.labels)
-        if self.container == "polars":
-            import polars as pl
+        header = None if self.labels is None else pd.Index(list(self.labels))
+        return Form(self.container, tuple(column.storage for column in self.columns), header)
 
-            return pl.from_pandas(frame)
-        return frame if self.container == "pandas" else frame.to_numpy()
+    @cached_property
+    def precision(self) -> Array | None:
+        """The bits of each column's floats, or None if all have 64. The codes of categories count as 64."""
+        if self.form is None or not self.form.is_narrow:
+            return None
+        return np.where(self.mask(self.categorical), 64, self.form.precision)
+
+    def asked_like(self, other: "Schema") -> "Schema":
+        """This schema, which was read after `other` and may have more categories, with the numbers of that one."""
+        assert self.form is not None and other.form is not None
+        storages = (
+            theirs if column.categories is None else own
+            for column, own, theirs in zip(self.columns, self.form.storages, other.form.storages, strict=True)
+        )
+        return self if self.form is other.form else replace(self, form=replace(other.form, storages=tuple(storages)))
+
+    def rounded(self, points: Array) -> Array:
+        """Points as the model gets them, with each number rounded to its column's precision."""
+        return points if self.precision is None else snapped(points, self.precision)
+
+    def next_value(self, feature: int, number: float, side: int) -> float:
+        """The nearest number above (`side` 1) or below (-1) this one that the dtype of the user's column can hold.
+
+        In a column of integers that is a whole number. Where the dtype has none left, it is infinite.
+        """
+        form = self.form or self.default_form
+        if not form.storages[feature].is_whole:
+            return float(snapped(np.nextafter(number, side * np.inf), form.precision[feature], side))
+        low, high = form.storages[feature].limits
+        whole = max(np.floor(number) + 1, low) if side > 0 else min(np.ceil(number) - 1, high)
+        return float(whole) if low <= whole <= high else side * np.inf
 
 
 def schema_of(width: int, labels: Sequence[Any] | None = None, dtype: Any = FLOAT64) -> Schema:
@@ -171,15 +211,6 @@ def match_names(wanted: Sequence[str], present: Sequence[str], what: str) -> lis
 
 def loosely(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
-
-
-def _recast(values: Array, dtype: Any) -> Array:
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufb" and dtype != values.dtype:
-        with np.errstate(invalid="ignore", over="ignore"):
-            cast = values.astype(dtype)
-        if np.array_equal(cast, values, equal_nan=dtype.kind == "f"):
-            return cast
-    return values
 
 
 def plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The similarity operators of the Explanation Game paper (section 2): when two values count as the same."""
 
+import datetime
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -10,11 +11,24 @@ import numpy as np
 from formalxai.core.errors import InputError, Option, check_size
 from formalxai.core.schema import Array, Column, Feature, Schema, plain, show
 from formalxai.core.tables import to_float32
+from formalxai.core.times import is_duration, microseconds, time_kind
 
 
 @dataclass(frozen=True)
 class Relative:
-    """Similar within `fraction` of the magnitude of the instance's value."""
+    """A similarity operator: within a fraction of the magnitude of the instance's value.
+
+    Parameters
+    ----------
+    fraction : float
+        0 or more. It applies to numbers and to durations.
+
+    Examples
+    --------
+    >>> within_a_tenth = fx.Similarity(features=fx.Relative(0.1))
+    >>> fx.SampleOracle([[105], [120]], ["a", "b"], [100], "a", similarity=within_a_tenth).is_waxp([0])
+    True
+    """
 
     fraction: float
 
@@ -24,28 +38,57 @@ class Relative:
 
 @dataclass(frozen=True, init=False)
 class Bins:
-    """Similar in the same bin. A bin includes its lower edge, and the outermost two are unbounded."""
+    """A similarity operator: in the same bin. A bin includes its lower edge, and the outermost two are unbounded.
 
-    edges: tuple[float, ...]
+    Parameters
+    ----------
+    edges : iterable of numbers, of dates or of durations
+        The edges between the bins, in increasing order.
 
-    def __init__(self, edges: Iterable[float]) -> None:
-        values = np.array(list(edges) if isinstance(edges, Iterable) else [])
+    Examples
+    --------
+    >>> age_groups = fx.Similarity(features=fx.Bins([18, 65]))
+    >>> fx.SampleOracle([[64]], ["b"], [30], "a", similarity=age_groups).is_waxp([0])
+    False
+    """
+
+    edges: tuple[Any, ...]
+
+    def __init__(self, edges: Iterable[Any]) -> None:
+        given = list(edges) if isinstance(edges, Iterable) else []
+        are_times = time_kind(given) is not None
+        values = np.array([microseconds(edge) for edge in given] if are_times else given)
         if not values.size or values.ndim != 1 or values.dtype.kind not in "iuf" or not (np.diff(values) > 0).all():
-            raise InputError(f"Bins takes the edges between the bins, as increasing numbers, not {edges!r}.")
-        object.__setattr__(self, "edges", tuple(values.astype(float).tolist()))
+            raise InputError(f"Bins takes the edges between the bins, as increasing numbers or dates, not {edges!r}.")
+        object.__setattr__(self, "edges", tuple(given if are_times else values.astype(float).tolist()))
 
 
-Operator: TypeAlias = float | Relative | Bins | Callable[[Any, Any], bool] | None
+Tolerance: TypeAlias = float | datetime.timedelta | np.timedelta64 | Relative | Bins
+Operator: TypeAlias = Tolerance | Callable[[Any, Any], bool] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Similarity:
     """When a feature still counts as fixed, and when a prediction still counts as the same.
 
-    An operator is None (equality), a number (an absolute tolerance), `Relative`, `Bins`, or a predicate
-    `(value, instance_value) -> bool`. `features` is one operator, or a mapping from names or positions to operators;
-    one tolerance for all features leaves those that are not numbers to equality. A missing value is similar to
-    a missing value, and to nothing else.
+    These are the similarity operators of the Explanation Game (section 2). An operator is None (equality), a number
+    or a duration (an absolute tolerance), `Relative`, `Bins`, or a predicate `(value, instance_value) -> bool`.
+    A missing value is similar to a missing value, and to nothing else.
+
+    Parameters
+    ----------
+    features : operator, or mapping from names or positions to operators
+        One tolerance for all features applies to those that it suits, and leaves the others to equality: a number
+        suits numbers, and a duration suits dates and durations.
+    prediction : operator
+        A regressor needs one.
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"sold": pd.to_datetime(["2024-01-01", "2024-01-20"])})
+    >>> same_week = fx.Similarity(features={"sold": pd.Timedelta(days=7)}, prediction=5)
+    >>> fx.SampleOracle(sales, [100.0, 120.0], sales[:1], 100.0, similarity=same_week).is_waxp(["sold"])
+    True
     """
 
     features: Operator | Mapping[Feature, Operator] = None
@@ -54,8 +97,44 @@ class Similarity:
     def __post_init__(self) -> None:
         operators = self.features.values() if isinstance(self.features, Mapping) else [self.features]
         for operator in (*operators, self.prediction):
-            if not (operator is None or isinstance(operator, Relative | Bins) or callable(operator)):
-                check_size("A tolerance", operator)
+            if operator is not None and not callable(operator):
+                check_tolerance(operator)
+        if _for_times(self.prediction):
+            raise InputError(f"A prediction is a number or a class, so its tolerance cannot be {self.prediction!r}.")
+
+
+def check_tolerance(tolerance: object) -> None:
+    if is_duration(tolerance):
+        if not microseconds(tolerance) >= 0:
+            raise InputError(f"A tolerance must be a duration of 0 or more, not {tolerance!r}.")
+    elif not isinstance(tolerance, Relative | Bins):
+        check_size("A tolerance", tolerance)
+
+
+def check_suits(tolerance: Operator, column: Column) -> None:
+    """Refuse a tolerance of another kind than the column's values."""
+    if _suits(tolerance, column):
+        return
+    if column.time_kind is not None:
+        raise InputError(
+            f"{column.name!r} holds {column.time_kind}, so its tolerance is a duration such as pd.Timedelta(days=30), "
+            f"or fx.Bins of {column.time_kind}, not {tolerance!r}."
+        )
+    if _numeric(column):
+        raise InputError(f"{column.name!r} holds numbers, so its tolerance cannot be {tolerance!r}.")
+    raise InputError(f"{column.name!r} does not hold numbers, so it takes a predicate, not a tolerance.")
+
+
+def _suits(tolerance: Operator, column: Column) -> bool:
+    if column.time_kind is None:
+        return _numeric(column) and not _for_times(tolerance)
+    if isinstance(tolerance, Bins):
+        return time_kind(tolerance.edges) == column.time_kind
+    return is_duration(tolerance) or (isinstance(tolerance, Relative) and column.time_kind == "durations")
+
+
+def _for_times(operator: Operator) -> bool:
+    return is_duration(operator) or (isinstance(operator, Bins) and time_kind(operator.edges) is not None)
 
 
 _EQUALITY = Similarity()
@@ -68,15 +147,23 @@ def as_similarity(similarity: Similarity | None) -> Similarity:
 
 
 def interval(operator: Operator, value: float) -> tuple[float, float]:
-    """The closed range of the floats that are similar to `value`. Every scope takes its meaning from here."""
+    """The closed range of the floats that are similar to `value`. Every scope takes its meaning from here.
+
+    Dates and durations go in and come out as microseconds.
+    """
     assert not callable(operator)
     if isinstance(operator, Bins):
-        edges = (-np.inf, *operator.edges, np.inf)
-        index = int(np.searchsorted(operator.edges, value, side="right"))
-        return edges[index], float(np.nextafter(edges[index + 1], -np.inf)) if index < len(operator.edges) else np.inf
+        inner = [microseconds(edge) for edge in operator.edges] if _for_times(operator) else operator.edges
+        edges, index = (-np.inf, *inner, np.inf), int(np.searchsorted(inner, value, side="right"))
+        return edges[index], float(np.nextafter(edges[index + 1], -np.inf)) if index < len(inner) else np.inf
     if operator is None or np.isinf(value):
         return value, value
-    radius = operator.fraction * abs(value) if isinstance(operator, Relative) else float(operator)
+    if isinstance(operator, Relative):
+        radius = operator.fraction * abs(value)
+    else:
+        radius = (
+            microseconds(operator) if isinstance(operator, datetime.timedelta | np.timedelta64) else float(operator)
+        )
     return value - radius, value + radius
 
 
@@ -123,12 +210,23 @@ def describe(name: str, operator: Operator, value: Any) -> str:
         return f"{name} is missing"
     if callable(operator):
         return f"{name} ≈ {show(value)}"
+    if operator is not None and time_kind([value]) is not None:
+        return _describe_time(name, operator, value)
     low, high = (value, value) if operator is None else interval(operator, float(value))
     if low == high:
         return f"{name} = {show(value)}"
     if isinstance(operator, Bins):
         return f"{show(low)} ≤ {name} < {show(np.inf if high == np.inf else np.nextafter(high, np.inf))}"
     return f"{low:.10g} ≤ {name} ≤ {high:.10g}"
+
+
+def _describe_time(name: str, tolerance: Operator, value: Any) -> str:
+    if isinstance(tolerance, Bins):
+        earlier = [edge for edge in tolerance.edges if microseconds(edge) <= microseconds(value)]
+        later = tolerance.edges[len(earlier) :]
+        return (f"{earlier[-1]} ≤ " if earlier else "") + name + (f" < {later[0]}" if later else "")
+    radius = tolerance.fraction * abs(value) if isinstance(tolerance, Relative) else tolerance
+    return f"{name} is within {radius} of {value}"
 
 
 class Neighbourhood:
@@ -152,6 +250,10 @@ class Neighbourhood:
     def holds(self, feature: int, codes: Array) -> Array:
         """Which values of a listed feature are similar to the instance's."""
         column, operator = self.schema.columns[feature], self.operators[feature]
+        if column.time_kind is not None and not callable(operator):
+            low, high = interval(operator, column.quantities(self.instance[feature : feature + 1])[0])
+            times = column.quantities(codes)
+            return np.asarray((times >= low) & (times <= high))
         reference = column.value(self.instance[feature])
         distinct, inverse = np.unique(codes, return_inverse=True)
         verdicts = [code == code and is_similar(operator, column.value(code), reference) for code in distinct.tolist()]
@@ -182,15 +284,15 @@ def _operators(similarity: Similarity, schema: Schema) -> dict[int, Operator]:
     if features is None:
         return {}
     if not isinstance(features, Mapping):
-        return {j: features for j, column in enumerate(schema.columns) if callable(features) or _numeric(column)}
+        return {j: features for j, c in enumerate(schema.columns) if callable(features) or _suits(features, c)}
     operators = {schema.position(feature): operator for feature, operator in features.items() if operator is not None}
     for j, operator in operators.items():
-        if not callable(operator) and not _numeric(schema.columns[j]):
-            raise InputError(f"{schema.names[j]!r} does not hold numbers, so it takes a predicate, not a tolerance.")
+        if not callable(operator):
+            check_suits(operator, schema.columns[j])
     return dict(operators)
 
 
 def _numeric(column: Column) -> bool:
     if column.categories is None:
         return getattr(column.dtype, "kind", "f") != "b"
-    return all(isinstance(category, Real) for category in column.categories)
+    return column.time_kind is None and all(isinstance(category, Real) for category in column.categories)

@@ -1,18 +1,18 @@
 """Read data frames, arrays, sparse matrices and lists as coded tables. The input is never modified."""
 
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from formalxai.core.errors import InputError, LimitError, first_line, listing
-from formalxai.core.schema import FLOAT64, Array, Column, Schema, match_names, schema_of
+from formalxai.core.containers import Contents, open_table
+from formalxai.core.errors import InputError, first_line, listing
+from formalxai.core.form_choice import choose_form
+from formalxai.core.forms import EXACT_INTEGERS, FLOAT32, FLOAT64, Storage
+from formalxai.core.schema import Array, Column, Schema, match_names, schema_of
 
-MAX_DENSE_CELLS = 2**30
-_EXACT_INTEGERS = 2**53
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -41,26 +41,43 @@ def read_table(source: Any, what: str, *, like: Schema | None = None, labels: Se
     it has those columns, of whatever kinds they turn out to be. Columns are matched by name where both sides
     have names, and by position otherwise.
     """
-    body, found, container = _open(source, what)
-    if 0 in body.shape:
-        raise InputError(f"{what} is empty: it has {body.shape[0]} rows and {body.shape[1]} columns.")
+    return code_table(open_table(source, what), what, like=like, labels=labels)[0]
+
+
+def code_table(
+    contents: Contents,
+    what: str,
+    *,
+    like: Schema | None = None,
+    labels: Sequence[Any] | None = None,
+    conform: bool = False,
+) -> tuple[Table, Contents]:
+    """What `read_table` gives, and the contents with the table's columns in the table's order.
+
+    With `conform`, the table takes the dtypes of `like`, or else NumPy's, in place of its own.
+    """
+    rows, width = contents.body.shape
+    if not rows or not width:
+        raise InputError(f"{what} is empty: it has {rows} rows and {width} columns.")
     target = like if like is not None or labels is None else schema_of(len(labels), labels)
     if target is None:
-        target = _anonymous(body.shape[1], FLOAT64) if found is None else schema_of(len(found), found)
-        if found is not None and len(set(target.names)) < len(found):
-            match_names(target.names, target.names, what)
-        target = target if container == target.container else replace(target, container=container)
+        target = _own_schema(contents, what)
     else:
-        body, target = _align(body, found, target, what)
+        contents, target = _align(contents, target, what)
 
+    body = contents.body
     if isinstance(body, np.ndarray) and _holds_plain_numbers(body) and not target.categorical:
         if like is None and body.dtype != FLOAT64:
             typed = schema_of(len(target), target.labels, body.dtype) if target.named else None
             target = replace(target, columns=(typed or _anonymous(len(target), body.dtype)).columns)
-        return Table(
-            body, target, np.full(len(target), body.dtype == np.float32), np.full(len(target), body.dtype == bool)
-        )
-    return _code_columns(body, target, what, infer=like is None)
+        narrow, flags = np.full(len(target), body.dtype == FLOAT32), np.full(len(target), body.dtype == bool)
+        table = Table(body, target, narrow, flags)
+    else:
+        table = _code_columns(contents, target, what, infer=like is None)
+    form = choose_form(contents, table.values, table.schema, like, conform)
+    if form is not table.schema.form:
+        table = replace(table, schema=replace(table.schema, form=form))
+    return table, contents
 
 
 def read_row(source: Any, what: str, *, like: Schema | None = None) -> Table:
@@ -101,93 +118,76 @@ def _anonymous(width: int, dtype: Any) -> Schema:
     return schema_of(width, None, dtype)
 
 
-def _open(source: Any, what: str) -> tuple[Any, list[Any] | None, str]:
-    """A two-dimensional array or pandas frame, its column labels if it has any, and the kind of container."""
-    if type(source) is np.ndarray and source.dtype.names is None:
-        if source.ndim not in (1, 2):
-            raise InputError(f"{what} must be a table or one row, but has shape {source.shape}. Flatten each row.")
-        return np.atleast_2d(source), None, "array"
-    import pandas as pd
-    from scipy.sparse import issparse
-
-    if issparse(source):
-        if np.prod(source.shape, dtype=float) > MAX_DENSE_CELLS:
-            raise LimitError(f"{what} has shape {source.shape}; a sparse table may have {MAX_DENSE_CELLS:,} cells.")
-        return np.atleast_2d(source.toarray()), None, "sparse"
-    container = "pandas"
-    if "polars" in sys.modules and isinstance(source, sys.modules["polars"].DataFrame):
-        source, container = source.to_pandas(), "polars"
-    elif isinstance(source, pd.Series):
-        source = source.to_frame().T
-    elif isinstance(source, Mapping):
-        source = pd.DataFrame(dict(source) if all(np.ndim(v) for v in source.values()) else [source])
-    elif getattr(getattr(source, "dtype", None), "names", None) or (
-        isinstance(source, list) and source and isinstance(source[0], Mapping | pd.Series)
-    ):
-        source = pd.DataFrame(source)
-    if not isinstance(source, pd.DataFrame):
-        return _open(_to_array(source, what), what)
-    labels = list(source.columns)
-    if len(dtypes := set(source.dtypes)) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "iufb":
-        source = source.to_numpy()
-    return source, None if labels == list(range(len(labels))) else labels, container
+def _own_schema(contents: Contents, what: str) -> Schema:
+    labels, width = contents.labels, contents.body.shape[1]
+    if labels is None:
+        return _anonymous(width, FLOAT64)
+    if labels == list(range(width)):
+        return replace(_anonymous(width, FLOAT64), container="pandas", labels=tuple(labels))
+    schema = schema_of(width, labels)
+    match_names(schema.names, schema.names, what)
+    return schema
 
 
-def _to_array(source: Any, what: str) -> Array:
-    if isinstance(source, np.ma.MaskedArray):
-        return np.asarray(np.ma.filled(source.astype(float), np.nan))
-    try:
-        array = np.asarray(source)
-    except ValueError as error:
-        raise InputError(f"The rows of {what} have different lengths.") from error
-    if array.ndim == 0:
-        raise InputError(f"{what} must be a data frame, an array or a list of rows, not {type(source).__name__}.")
-    return np.array(source, object) if array.dtype.kind in "US" else array
-
-
-def _align(body: Any, found: list[Any] | None, target: Schema, what: str) -> tuple[Any, Schema]:
-    names = None if found is None else [str(label) for label in found]
+def _align(contents: Contents, target: Schema, what: str) -> tuple[Contents, Schema]:
+    """The columns in the target's order, and the target with any names that they bring."""
+    names, numbers = _names(contents, target), [str(j) for j in range(len(target))]
+    if names is not None and target.named and tuple(names) == target.names:
+        return contents, target
+    known = list(target.names) if target.named else None if target.labels is None else numbers
+    if names is not None and known is not None and set(known) == set(numbers) <= set(names):
+        return contents.columns(match_names(known, names, what)), target  # here 0, 1, 2 are names on both sides
+    if names == [str(j) for j in range(len(names or ()))] and not isinstance(contents.header[0], str):
+        names = None  # pandas made them up
     if names is not None and target.named:
-        if tuple(names) == target.names:
-            return body, target
         positions = match_names(target.names, names, what)
-        body = body[:, positions] if isinstance(body, np.ndarray) else body.iloc[:, positions]
+        contents = contents.columns(positions)
         # LightGBM stores a name with underscores for its spaces: the table's spelling is the user's own.
         spellings = zip(target.names, (names[position] for position in positions), strict=True)
         names = [theirs if theirs.replace(" ", "_") == ours else ours for ours, theirs in spellings]
-    elif body.shape[1] != len(target):
+    elif contents.body.shape[1] != len(target):
         raise InputError(
-            f"{what} has {body.shape[1]} columns where {len(target)} are expected: {listing(target.names)}. "
+            f"{what} has {contents.body.shape[1]} columns where {len(target)} are expected: {listing(target.names)}. "
             "Without names on both sides, columns are matched by position, so pass exactly the features."
         )
     if names is None:
-        return body, target
+        return contents, target
     match_names(names, names, what)
     columns = tuple(replace(column, name=name) for column, name in zip(target.columns, names, strict=True))
-    return body, replace(target, columns=columns, named=True)
+    return contents, replace(target, columns=columns, named=True)
+
+
+def _names(contents: Contents, target: Schema) -> list[str] | None:
+    """The columns' labels as text. XGBoost joins the levels of a MultiIndex with spaces."""
+    if (labels := contents.labels) is None:
+        return None
+    if target.named and isinstance(labels[0], tuple):
+        joined = [" ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]
+        if set(joined) & set(target.names):
+            return joined
+    return [str(label) for label in labels]
 
 
 def _holds_plain_numbers(array: Array) -> bool:
     if array.dtype.kind in "iu" and array.dtype.itemsize == 8:
-        return bool(array.min() >= -_EXACT_INTEGERS and array.max() <= _EXACT_INTEGERS)
-    return array.dtype.kind in "iufb"
+        return bool(array.min() >= -EXACT_INTEGERS and array.max() <= EXACT_INTEGERS)
+    return array.dtype.kind in "iufb" and array.dtype.itemsize <= 8
 
 
-def _code_columns(body: Any, target: Schema, what: str, *, infer: bool) -> Table:
+def _code_columns(contents: Contents, target: Schema, what: str, *, infer: bool) -> Table:
     import pandas as pd
 
-    values, columns = np.empty(body.shape, order="F"), []
+    values, columns = np.empty(contents.body.shape, order="F"), []
     narrow, flags = np.zeros((2, len(target)), bool)
     for j, column in enumerate(target.columns):
-        series = pd.Series(body[:, j], dtype=_series_type(body)) if isinstance(body, np.ndarray) else body.iloc[:, j]
+        series = contents.series(j)
         if unknown := infer or column.dtype is None:
             column = _describe(column, series)
         if column.categories is None:
             values[:, j] = _numbers(series, column.name, what)
             flags[j] = pd.api.types.infer_dtype(series, skipna=True) == "boolean"
-            narrow[j] = str(series.dtype).lower().startswith(("float32", "float[")) or (
-                series.dtype == object and isinstance(series.iloc[0], np.float32)
-            )
+            is_object = series.dtype == object
+            narrow[j] = isinstance(series.iloc[0], np.float32) if is_object else _is_float32(series.dtype)
         else:
             try:
                 positions, distinct = pd.factorize(series)
@@ -201,8 +201,8 @@ def _code_columns(body: Any, target: Schema, what: str, *, infer: bool) -> Table
     return Table(values, replace(target, columns=tuple(columns)), narrow, flags)
 
 
-def _series_type(array: Array) -> Any:
-    return array.dtype if array.dtype.kind in "iufbM" else object
+def _is_float32(dtype: Any) -> bool:
+    return bool(Storage(dtype).number_type == FLOAT32)
 
 
 def _describe(column: Column, series: Any) -> Column:
@@ -211,15 +211,22 @@ def _describe(column: Column, series: Any) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return replace(column, dtype=series.dtype).coded(series.dtype.categories)[0]
     kind = pd.api.types.infer_dtype(series, skipna=True)
-    if kind in _NUMBERS and not (kind == "integer" and (series.dropna().abs() > _EXACT_INTEGERS).any()):
+    if kind in _NUMBERS and not (kind == "integer" and _exceeds_floats(series.dropna())):
         return replace(column, dtype=series.dtype if series.dtype.kind in "iufb" else FLOAT64)
     blank = None if series.dtype == object and any(value is None for value in series[series.isna()]) else np.nan
     return replace(column, dtype=series.dtype, categories=(), blank=blank)
 
 
+def _exceeds_floats(integers: Any) -> bool:
+    return bool(len(integers) and max(-int(integers.min()), int(integers.max())) > EXACT_INTEGERS)
+
+
 def _numbers(series: Any, name: str, what: str) -> Array:
     import pandas as pd
 
+    is_long = series.dtype.kind == "f" and getattr(series.dtype, "itemsize", 8) > 8
+    if is_long and not np.array_equal(series.to_numpy(), series.to_numpy(float), equal_nan=True):
+        raise InputError(f"Column {name!r} of {what} is {series.dtype}, finer than can be followed. Use float64.")
     if series.dtype.kind not in "iufb":
         series = series.astype(object).where(series.notna(), np.nan)
         if text := [value for value in pd.unique(series) if isinstance(value, str)]:
@@ -234,6 +241,10 @@ def _numbers(series: Any, name: str, what: str) -> Array:
 def _check_kinds(column: Column, values: Sequence[Any], what: str) -> None:
     """Refuse 1 where the categories say "1", and the reverse: it would pass for an unknown category."""
     known = set(column.categories or ())
+    if all(value in known for value in values):
+        return
+    if column.time_kind is not None and (text := [value for value in values if isinstance(value, str)]):
+        raise InputError(f"Column {column.name!r} of {what} must hold {column.time_kind}, not the text {text[0]!r}.")
     spelled = {str(category).removesuffix(".0"): category for category in known}
     for value in values:
         twin = spelled.get(str(value).removesuffix(".0"))

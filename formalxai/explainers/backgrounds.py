@@ -4,13 +4,13 @@ import numpy as np
 
 from formalxai.core.domains import Space
 from formalxai.core.errors import InputError
-from formalxai.core.schema import Array
+from formalxai.core.schema import Array, Column
 from formalxai.core.tables import Table
 from formalxai.explainers.embedding import Embedding
 
 
 def background(removal: str, data: Table, size: int | None, seed: int) -> tuple[Array, Array]:
-    """Points, and their weights."""
+    """Points in the data's precision, and their weights."""
     rng = np.random.default_rng(seed)
     if removal == "kmeans":
         return _clusters(data, size or 10, seed)
@@ -26,18 +26,27 @@ def background(removal: str, data: Table, size: int | None, seed: int) -> tuple[
         points = _uniform(data, size or 100, rng)
     else:
         points = data.points(np.sort(rng.permutation(len(data))[: size or 100]))
-    return points, np.full(len(points), 1 / len(points))
+    return data.schema.rounded(points), np.full(len(points), 1 / len(points))
 
 
 def _centre(points: Array, data: Table, statistic: str) -> Array:
-    """Each numeric column's mean or median, and the commonest value of any other."""
+    """The mean or the median of numbers and of times, and the commonest value of any other column."""
     import pandas as pd
 
     frame = pd.DataFrame(points)
     centre: Array = frame.agg(statistic).to_numpy(copy=True)
     for j in {*data.schema.categorical, *np.flatnonzero(data.flags).tolist()}:
         centre[j] = next(iter(frame[j].mode()), np.nan)
+        if (column := data.schema.columns[j]).time_kind is not None and not np.isnan(centre[j]):
+            middle = pd.Series(column.quantities(points[:, j])).agg(statistic)
+            centre[j] = _nearest_times(np.array([middle]), frame[j].dropna().unique(), column)[0]
     return centre
+
+
+def _nearest_times(microseconds: Array, codes: Array, column: Column) -> Array:
+    """For each time, the nearest among those with these codes. A time that does not occur has no code."""
+    times = column.quantities(codes)
+    return np.array([codes[np.abs(times - time).argmin()] for time in microseconds])
 
 
 def _uniform(data: Table, size: int, rng: np.random.Generator) -> Array:
@@ -48,6 +57,9 @@ def _uniform(data: Table, size: int, rng: np.random.Generator) -> Array:
     points: Array = np.where(whole, np.floor(drawn), drawn)
     for j, values in space.listed.items():
         points[:, j] = rng.choice(values, size) if len(values) else np.nan
+        if (column := data.schema.columns[j]).time_kind is not None and len(values):
+            times = column.quantities(values)
+            points[:, j] = _nearest_times(rng.uniform(times.min(), times.max(), size), values, column)
     return points
 
 

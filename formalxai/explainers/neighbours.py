@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.errors import InputError, LimitError, check_choice
+from formalxai.core.forms import FLOAT64
 from formalxai.core.runtime import row_seed
-from formalxai.core.schema import Array, Feature
-from formalxai.core.similarity import interval
+from formalxai.core.schema import Array, Feature, Schema
+from formalxai.core.similarity import check_suits, interval
 from formalxai.core.tables import Table, read_table, read_vector, same_values, to_float32
 from formalxai.explainers.embedding import Embedding
 from formalxai.explainers.pairs import Comparable, Pairs, Similar
@@ -38,8 +39,10 @@ class Matcher:
         schema = self._data.schema
         self._match = np.flatnonzero(schema.mask(self._rule.match))
         self._within = {schema.position(feature): tolerance for feature, tolerance in self._rule.within.items()}
-        if categorical := [schema.names[j] for j in self._within if j in schema.categorical]:
+        if categorical := [schema.names[j] for j in self._within if j in schema.unordered]:
             raise InputError(f"{categorical[0]!r} is categorical, so it can be in match, but not in within.")
+        for j, tolerance in self._within.items():
+            check_suits(tolerance, replace(schema.columns[j], dtype=FLOAT64))  # here a Boolean counts as a number
         self._weights = schema.mask(range(self._width) if self._rule.features is None else self._rule.features) * 1.0
         for feature, weight in self._rule.weights.items():
             self._weights[schema.position(feature)] = weight
@@ -57,7 +60,7 @@ class Matcher:
                 far = self._users_distances(self._pairs, rows.schema.row(point))
                 found[row], distances[row] = self._best(point, np.arange(len(far)), far, narrow)
             return found, distances
-        vectors = self._vectors(points)
+        vectors, ranges = self._vectors(points, rows.schema), self._ranges(points, rows.schema)
         if self._pairs == "random":
             found = np.array([self._random(point, narrow) for point in points])
             return found, np.where(found == NONE, np.nan, self._distances(vectors, self._all_vectors[found]))
@@ -65,10 +68,10 @@ class Matcher:
             for shortlist in _SHORTLISTS:
                 if len(asking) and len(members) > 4 * shortlist:
                     asking = self._from_shortlists(
-                        shortlist, members, asking, points, vectors, narrow, found, distances
+                        shortlist, members, asking, points, vectors, ranges, narrow, found, distances
                     )
             for row in asking:
-                near = members[self._tolerated(points[row], members)]
+                near = members[self._tolerated(ranges[row], members)]
                 far = np.concatenate(
                     [self._distances(vectors[[row]], self._all_vectors[part]) for part in self._chunks(near)]
                 )
@@ -82,6 +85,7 @@ class Matcher:
         asking: Array,
         points: Array,
         vectors: Any,
+        ranges: Array,
         narrow: Array,
         found: Array,
         distances: Array,
@@ -98,7 +102,7 @@ class Matcher:
             ):
                 far, tolerated = (
                     self._distances(vectors[[row]], self._all_vectors[near]),
-                    self._tolerated(points[row], near),
+                    self._tolerated(ranges[row], near),
                 )
                 found[row], distances[row] = self._best(points[row], near[tolerated], far[tolerated], narrow)
                 if not np.fmin(distances[row], radius) < far.max() * (1 - 1e3 * _TIE):
@@ -134,12 +138,20 @@ class Matcher:
         same = same_values(self._data.values[candidates], point, narrow)
         return np.asarray(same[:, : self._width].all(axis=1) & self._skip_equal)
 
-    def _tolerated(self, point: Array, candidates: Array) -> Array:
+    def _ranges(self, points: Array, schema: Schema) -> Array:
+        """For each row and each column in `within`, the least and the greatest value that a reference may have."""
+        ranges = np.full((len(points), len(self._within), 2), np.nan)
+        for place, (j, tolerance) in enumerate(self._within.items()):
+            values = schema.columns[j].quantities(points[:, j])
+            for row in np.flatnonzero(~np.isnan(values)):
+                ranges[row, place] = interval(tolerance, values[row])
+        return ranges
+
+    def _tolerated(self, ranges: Array, candidates: Array) -> Array:
         tolerated = np.ones(len(candidates), bool)
-        for j, tolerance in self._within.items():
-            values = self._data.values[candidates, j]
-            low, high = interval(tolerance, point[j])
-            tolerated &= np.isnan(values) if np.isnan(point[j]) else (values >= low) & (values <= high)
+        for j, (low, high) in zip(self._within, ranges, strict=True):
+            values = self._data.schema.columns[j].quantities(self._data.values[candidates, j])
+            tolerated &= np.isnan(values) if np.isnan(low) else (values >= low) & (values <= high)
         return tolerated
 
     def _groups(self, points: Array, narrow: Array) -> Iterator[tuple[Array, Array]]:
@@ -171,11 +183,11 @@ class Matcher:
             squares = ((second - first) ** 2).sum(axis=1)
         return np.asarray(np.sqrt(squares) if self._metric == "euclidean" else squares / 2)
 
-    def _vectors(self, points: Array) -> Any:
+    def _vectors(self, points: Array, schema: Schema) -> Any:
         """Vectors whose Euclidean distances rank rows as the metric does."""
         from sklearn.preprocessing import normalize
 
-        vectors = self._embedding(points)
+        vectors = self._embedding.knowing(schema)(points)
         if self._metric == "correlation":
             if self._embedding.is_sparse:
                 raise LimitError("There are too many categories for the correlation metric. Use cosine, or features=.")
@@ -188,7 +200,7 @@ class Matcher:
 
     @cached_property
     def _all_vectors(self) -> Any:
-        return self._vectors(self._data.values)
+        return self._vectors(self._data.values, self._data.schema)
 
     @cached_property
     def _distinct(self) -> Array:
@@ -209,6 +221,6 @@ def _is_feature(name: Feature, data: Table) -> bool:
 
 
 def _joined(first: Table, second: Table) -> Table:
-    schema = replace(first.schema, columns=first.schema.columns + second.schema.columns)
+    schema = replace(first.schema, columns=first.schema.columns + second.schema.columns, form=None)
     parts = (np.hstack([getattr(table, name) for table in (first, second)]) for name in ("values", "narrow", "flags"))
     return Table(next(parts), schema, *parts)

@@ -6,14 +6,31 @@ from typing import Any, TypeAlias
 
 from formalxai.core.errors import InputError, check_choice, check_size
 from formalxai.core.schema import Feature
-from formalxai.core.similarity import Bins, Relative
+from formalxai.core.similarity import Tolerance, check_tolerance
 
 
 @dataclass(frozen=True)
 class Similar:
-    """The nearest row by "euclidean", "cosine" or "correlation" distance, over `features` or over all.
+    """A rule for pairs: the reference is the nearest row of the data (Pairwise Shapley, section 3.1).
 
-    Numbers are standardised unless `scale` is False. The paper used `Similar("cosine", scale=False)`.
+    Two different categories are one step apart, and a date or a duration is a number of days. The paper used
+    `Similar("cosine", scale=False)`.
+
+    Parameters
+    ----------
+    metric : {"euclidean", "cosine", "correlation"}
+        The distance.
+    scale : bool
+        Whether to standardise numbers, dates and durations.
+    features : sequence of names or positions, optional
+        The columns that the distance is over. By default, all.
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"area": [50, 90, 55], "rooms": [2, 2, 4]})
+    >>> by_area = fx.Similar(features=["area"])
+    >>> fx.PairwiseExplainer(lambda rows: rows["area"], homes, pairs=by_area)(homes[:1]).reference_index
+    array([2])
     """
 
     metric: str = "euclidean"
@@ -28,14 +45,35 @@ class Similar:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparable:
-    """The nearest row among those that `match` on some columns and are `within` tolerances on others.
+    """A rule for pairs: the reference is the nearest of the comparable rows (Pairwise Shapley, section 3.1).
 
-    Distance is Euclidean over `features` or over all, standardised unless `scale` is False. `weights` multiply the
-    squared differences, and nothing beyond `radius` is comparable. A column need not be one that the model reads.
+    Distance is Euclidean. A column that is named here need not be one that the model reads.
+
+    Parameters
+    ----------
+    match : sequence of names or positions
+        Columns in which a reference must equal the row.
+    within : mapping from columns to tolerances
+        A number, a duration for dates and durations, `Relative` or `Bins`.
+    weights : mapping from columns to numbers
+        They multiply the squared differences.
+    radius : float, optional
+        Nothing further away is comparable.
+    scale : bool
+        Whether to standardise numbers, dates and durations. Without that, time is in days.
+    features : sequence of names or positions, optional
+        The columns that the distance is over. By default, all of the model's.
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"area": [50, 51, 70], "sold": pd.to_datetime(["2024-03-01", "2019-03-01", "2024-03-09"])})
+    >>> recent = fx.Comparable(within={"sold": pd.Timedelta(days=30)})
+    >>> fx.PairwiseExplainer(lambda rows: rows["area"], homes, pairs=recent)(homes[:1]).reference_index
+    array([2])
     """
 
     match: Sequence[Feature] = ()
-    within: Mapping[Feature, float | Relative | Bins] = field(default_factory=dict)
+    within: Mapping[Feature, Tolerance] = field(default_factory=dict)
     weights: Mapping[Feature, float] = field(default_factory=dict)
     radius: float | None = None
     scale: bool = True
@@ -47,8 +85,7 @@ class Comparable:
         if not (isinstance(self.within, Mapping) and isinstance(self.weights, Mapping)):
             raise InputError("within and weights map columns to numbers, as in within={'sqft': 100}.")
         for tolerance in self.within.values():
-            if not isinstance(tolerance, Relative | Bins):
-                check_size("A tolerance", tolerance)
+            check_tolerance(tolerance)
         for weight in self.weights.values():
             check_size("A weight", weight)
         if self.radius is not None:

@@ -46,6 +46,7 @@ def theoretical_shap(
     (column,), (label,) = black_box.targets(target, point[None], schema, output)
     scores = None
     if isinstance(model, ImportedModel) and not fractions:
+        model = model.following(schema)
         scores = family_of(model).expectation(model, output, column, point, space, schema)
     if scores is None:
         scores = _of_grid(black_box, output, column, point, space, schema, fractions)
@@ -67,6 +68,8 @@ def _read(model: Model, instance: Any, data: Any, domains: Domains | None) -> tu
             known = {j: space.listed[j][:-1] for j in model.open_ended if not space.declared[j]}
             space = replace(space, listed={**space.listed, **known})
         schema = row.schema
+        if model.following(schema).whole_numbers:
+            space = model.following(schema).part_of(space, schema)
     else:
         table = None if data is None else model.read(data, "data")
         row = model.read(instance, "The instance", None if table is None else table.schema)

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from formalxai.core.domains import LARGEST
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.models.base import with_unknown
@@ -13,9 +15,10 @@ from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster, lightgbm_fields
 from formalxai.models.decisions import Regression, by_margins
 from formalxai.models.links import EXP, IDENTITY, LOGISTIC
-from formalxai.models.trees import Tree, TreeEnsemble, assemble
+from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble
 
-_ZERO = float(np.float32(1e-35))  # the library reads any number up to this magnitude as 0
+_ZERO = float(np.float32(1e-35))  # the library reads any number of a dense table up to this magnitude as 0
+_EXACT_IN_FLOAT32 = 2**24  # whole numbers up to this
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a node's decision type; the next two say what counts as missing
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 _LINKS = (
@@ -27,6 +30,26 @@ _LINKS = (
 
 
 def convert(black_box: BlackBox) -> TreeEnsemble:
+    return replace(_convert(black_box, is_dense=True), specialise=partial(_for_form, black_box))
+
+
+def _for_form(black_box: BlackBox, model: TreeEnsemble, schema: Schema) -> TreeEnsemble:
+    """The library casts an array of integers to float32, and reads the tiny numbers of a sparse table as they are."""
+    form, nodes = schema.form, model.nodes
+    assert form is not None
+    threshold = _convert(black_box, is_dense=False).nodes.threshold if form.container == "sparse" else nodes.threshold
+    if form.container in ("array", "sparse") and all(storage.is_whole for storage in form.storages):
+        is_cast = (np.abs(threshold) >= _EXACT_IN_FLOAT32) & (np.abs(threshold) < LARGEST)
+        threshold = np.where(is_cast, after_float32_cast(threshold), threshold)
+    if np.array_equal(threshold, nodes.threshold, equal_nan=True):
+        return model
+    # One fraction would turn the whole array into float64, which the library does not cast.
+    is_cast = (threshold != nodes.threshold) & (np.abs(threshold) > 1)
+    whole = frozenset(range(len(schema))) - set(schema.categorical) if is_cast.any() else frozenset()
+    return replace(model, nodes=nodes._replace(threshold=threshold), whole_numbers=whole)
+
+
+def _convert(black_box: BlackBox, *, is_dense: bool) -> TreeEnsemble:
     booster = black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source.booster_
     text, _, settings = booster.model_to_string().partition("\nend of trees")  # as in predict, the best rounds alone
     header, *blocks = map(lightgbm_fields, text.split("\nTree="))
@@ -56,7 +79,7 @@ def convert(black_box: BlackBox) -> TreeEnsemble:
         open_ended=frozenset(codes),
         whole_codes=frozenset(() if booster.pandas_categorical else codes),
         base=np.zeros(width),
-        **assemble([_tree(block, index % width, codes) for index, block in enumerate(blocks)], schema, band),
+        **assemble([_tree(block, index % width, codes, is_dense) for index, block in enumerate(blocks)], schema, band),
     )
 
 
@@ -103,7 +126,7 @@ def _schema(
     return replace(schema, columns=tuple(columns), container="pandas" if pandas_categories else schema.container), codes
 
 
-def _tree(block: dict[str, str], margin: int, codes: dict[int, Array]) -> Tree:
+def _tree(block: dict[str, str], margin: int, codes: dict[int, Array], is_dense: bool) -> Tree:
     kind, feature = _numbers(block, "decision_type"), _numbers(block, "split_feature")
     threshold, leaves = _numbers(block, "threshold", float), _numbers(block, "leaf_value", float)
     nan_left = np.where(kind >> 2 == _NOTHING_MISSING, threshold >= 0, kind & _DEFAULT_LEFT != 0)
@@ -120,7 +143,7 @@ def _tree(block: dict[str, str], margin: int, codes: dict[int, Array]) -> Tree:
         left=children("left_child"),
         right=children("right_child"),
         feature=padded(feature),
-        threshold=padded(np.where(np.abs(threshold) <= _ZERO, near_zero, threshold)),
+        threshold=padded(np.where(is_dense & (np.abs(threshold) <= _ZERO), near_zero, threshold)),
         nan_left=padded(nan_left & (kind & _CATEGORICAL == 0)),
         values=np.append(np.zeros(len(kind)), leaves),
         members={node: np.isin(codes[feature[node]], left) for node, left in _sets(block).items()},

@@ -25,6 +25,9 @@ _LINKS = (
     | dict.fromkeys(("multi:softprob", "multi:softmax"), IDENTITY)
 )
 
+# The library's numbers for the types of whole categories. It accepts them only in the type that it was fitted on.
+_INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), start=9))
+
 
 def convert(black_box: BlackBox) -> TreeEnsemble:
     bare = isinstance(black_box.source, Booster)
@@ -92,7 +95,8 @@ def _schema(schema: Schema, learner: dict[str, Any], model: dict[str, Any]) -> t
     for j in (j for j, kind in enumerate(learner["feature_types"]) if kind == "c"):
         if stored:
             values = _categories(stored[j])
-            columns[j] = replace(columns[j], dtype=pd.CategoricalDtype(values)).coded(values)[0]
+            dtype = pd.CategoricalDtype(pd.Index(values, _INTEGERS.get(stored[j].get("type"))))
+            columns[j] = replace(columns[j], dtype=dtype).coded(values)[0]
             codes[j] = np.arange(len(values))
         elif schema.named:
             raise UnsupportedModelError(

@@ -1,7 +1,6 @@
 """From whatever the user calls a model to one of ours."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -12,15 +11,19 @@ from formalxai.core.errors import LimitError, Option, UnsupportedModelError
 from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
 from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_folding import fold_pipeline
-from formalxai.importers.pipeline_steps import accepted, flatten
+from formalxai.importers.pipeline_steps import accepted
 from formalxai.importers.selfcheck import check_import
+from formalxai.models.anatomy import library_of
 from formalxai.models.base import ImportedModel
 from formalxai.models.black_box import BlackBox
-from formalxai.models.boosters import Booster
+from formalxai.models.boosters import Booster, is_bare
+from formalxai.models.guard import quietly
 from formalxai.models.truth_table import TruthTable
 
 Model: TypeAlias = ImportedModel | BlackBox
 _AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
+
+_WRAPPER_LIBRARIES = ("sklearn",)  # whose pipelines and searches predict just as `Anatomy` takes them to
 
 # By the top-level package that a model's class comes from.
 IMPORTERS: dict[str, Callable[[BlackBox], ImportedModel]] = {
@@ -44,13 +47,12 @@ def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
         return model._as_tree
     black_box = as_black_box(model)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the libraries remark on our probes, which are odd on purpose
+        with quietly():  # the libraries remark on our probes, which are odd on purpose
             imported = _convert(black_box)
             check_import(imported)
     except UnsupportedModelError as error:
         raise UnsupportedModelError(*error.args, " To treat it as a black box, use ", _AS_SAMPLE, ".") from error
-    return imported
+    return replace(imported, black_box=black_box.fitted_on(imported.schema))
 
 
 def as_black_box(model: Any) -> BlackBox:
@@ -59,7 +61,7 @@ def as_black_box(model: Any) -> BlackBox:
         model = load_model(model)
     if isinstance(model, ImportedModel):
         return model.black_box
-    if _library(model) in ("xgboost", "lightgbm") and type(model).__name__ == "Booster":
+    if is_bare(model):
         model = Booster(model)
     return model if isinstance(model, BlackBox) else BlackBox(model)
 
@@ -77,15 +79,16 @@ def imported_if_possible(model: Any) -> Model:
 
 
 def _library(model: Any) -> str:
-    return model.library if isinstance(model, Booster) else type(model).__module__.partition(".")[0]
+    return model.library if isinstance(model, Booster) else library_of(model)
 
 
 def _convert(black_box: BlackBox) -> ImportedModel:
-    source = black_box.source
-    if _library(source) == "sklearn" and hasattr(source, "best_estimator_"):
-        return _convert(BlackBox(source.best_estimator_))
-    if (last := flatten(source)[-1]) is not source:
-        return fold_pipeline(black_box, _convert(BlackBox(last)))
+    source, anatomy = black_box.source, black_box.anatomy
+    if foreign := [wrapper for wrapper in anatomy.wrappers if library_of(wrapper) not in _WRAPPER_LIBRARIES]:
+        raise UnsupportedModelError(f"{type(foreign[0]).__name__} is not a model family that can be imported.")
+    if anatomy.wrappers:
+        inner = _convert(BlackBox(anatomy.final))
+        return fold_pipeline(black_box, inner) if anatomy.steps else replace(inner, black_box=black_box)
     if not black_box.is_estimator or _library(source) not in IMPORTERS:
         kind = type(source).__name__ if black_box.is_estimator else "A function"
         raise UnsupportedModelError(f"{kind} is not a model family that can be imported.")

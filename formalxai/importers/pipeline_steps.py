@@ -1,14 +1,14 @@
 """Follow each of the user's columns through the steps in front of a model."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from formalxai.core.errors import InputError, UnsupportedModelError
 from formalxai.core.schema import Array, Column, Schema, schema_of
-from formalxai.core.tables import read_table
+from formalxai.importers.front import Front
 from formalxai.models.base import ImportedModel, with_unknown
 from formalxai.models.black_box import BlackBox
 
@@ -20,26 +20,6 @@ class _Trace(NamedTuple):
 
     source: int
     state: str = "plain"  # or "scaled", "encoded", "indicator"
-
-
-@dataclass(frozen=True)
-class Front:
-    """Preprocessing in which each input of the model depends on one column, and never falls as a number rises."""
-
-    schema: Schema
-    sources: Array  # for each input of the model, the user's column
-    takes_missing: Array
-    open_ended: frozenset[int]
-    whole_codes: frozenset[int]
-    transform: Callable[[Array], Array]  # from the user's points to the model's, by the pipeline's own arithmetic
-    sparse: bool
-    clips: bool
-
-    def inputs_at(self, feature: int, values: Array) -> Array:
-        """The model's inputs for some values of one column."""
-        points = np.zeros((len(values), len(self.schema)))
-        points[:, feature] = values
-        return self.transform(points)
 
 
 def encoded_column(column: Column, categories: Array) -> Column:
@@ -55,9 +35,9 @@ def encoded_column(column: Column, categories: Array) -> Column:
 
 
 def read_front(black_box: BlackBox, inner: ImportedModel) -> Front:
-    steps = [step for step in flatten(black_box.source)[:-1] if step not in (None, "passthrough")]
-    width = steps[0].n_features_in_ if steps else len(inner.schema)
-    schema = schema_of(width, black_box.labels if steps else inner.black_box.labels)
+    steps = black_box.anatomy.steps
+    width = steps[0].n_features_in_
+    schema = schema_of(width, black_box.labels)
     columns, traces = list(schema.columns), [_Trace(j) for j in range(width)]
     read: set[int] = set()
     for step in steps:
@@ -74,44 +54,44 @@ def read_front(black_box: BlackBox, inner: ImportedModel) -> Front:
     for unused in set(range(width)) - read - {trace.source for trace in traces}:
         columns[unused] = replace(columns[unused], dtype=None)
 
-    def apply(points: Array, schema: Schema) -> Any:
-        table = schema.decode(points.copy())
-        for step in steps:
-            table = step.transform(table)
-        return table
-
     schema = replace(schema, columns=tuple(columns))
     wider = replace(schema, columns=tuple(c if c.categories is None else with_unknown(c) for c in columns))
     unknown = {j: len(wider.columns[j].categories or ()) - 1 for j in schema.categorical if columns[j].dtype != bool}
     open_ended = accepted(black_box, wider, unknown)
     schema = replace(schema, columns=tuple(wider.columns[j] if j in open_ended else c for j, c in enumerate(columns)))
     return Front(
+        anatomy=black_box.anatomy,
         schema=schema,
+        asked=schema,
+        inputs=inner.schema,
         sources=np.array([trace.source for trace in traces]),
-        takes_missing=np.isin(np.arange(width), list(accepted(black_box, schema, dict.fromkeys(range(width), np.nan)))),
+        takes_missing=takes_missing(black_box, schema),
         open_ended=open_ended,
         whole_codes=frozenset(whole_codes),
-        transform=lambda points: read_table(apply(points, schema), "The pipeline's output", like=inner.schema).points(),
-        sparse=hasattr(apply(np.zeros((1, width)), schema), "nnz"),
-        clips=any(name.endswith("clip") and value is True for name, value in black_box.source.get_params().items()),
+        clips=any(getattr(part, "clip", False) is True for step in steps for part in _parts(step)),
     )
 
 
-def flatten(model: Any) -> list[Any]:
-    """The steps of a pipeline, with those of nested pipelines in their place."""
-    if type(model).__name__ == "Pipeline" and type(model).__module__.startswith("sklearn."):
-        return [inner for _, step in model.steps for inner in flatten(step)]
-    return [model]
+def takes_missing(black_box: BlackBox, schema: Schema) -> Array:
+    """For each column, whether the model predicts where it is missing."""
+    features = range(len(schema))
+    return np.isin(features, list(accepted(black_box, schema, dict.fromkeys(features, np.nan))))
+
+
+def _parts(model: Any) -> Iterator[Any]:
+    """A model, and all that it holds in pipelines, column transformers and searches."""
+    yield model
+    for _, part, *_ in (*getattr(model, "steps", ()), *getattr(model, "transformers_", ())):
+        yield from _parts(part)
+    if hasattr(model, "best_estimator_"):
+        yield from _parts(model.best_estimator_)
 
 
 def learned_categories(model: Any) -> Iterator[Any]:
     """Those of every encoder in a model, whether it can be imported or not."""
-    for categories in getattr(model, "categories_", ()):
-        yield from categories
-    for _, part, *_ in (*getattr(model, "steps", ()), *getattr(model, "transformers_", ())):
-        yield from learned_categories(part)
-    if hasattr(model, "best_estimator_"):
-        yield from learned_categories(model.best_estimator_)
+    for part in _parts(model):
+        for categories in getattr(part, "categories_", ()):
+            yield from categories
 
 
 def accepted(black_box: BlackBox, schema: Schema, values: dict[int, Any]) -> frozenset[int]:
@@ -139,19 +119,14 @@ def _follow(step: Any, traces: list[_Trace], columns: list[Column], read: set[in
     if not type(step).__module__.startswith("sklearn."):
         raise UnsupportedModelError(f"The pipeline's step {name} cannot be imported.")
     if name == "Pipeline":
-        for inner in flatten(step):
+        for _, inner in step.steps:
             traces = _follow(inner, traces, columns, read)
         return traces
     if name == "ColumnTransformer":
-        if any(np.any(np.less(weight, 0)) for weight in (step.transformer_weights or {}).values()):
-            raise UnsupportedModelError("Negative transformer_weights reverse a column, and cannot be imported.")
-        parts = (
-            (part, [traces[j] for j in step._transformer_to_input_indices[key]]) for key, part, _ in step.transformers_
-        )
-        return [trace for part, inputs in parts for trace in _follow(part, inputs, columns, read)]
+        return [trace for part in step.transformers_ for trace in _follow_part(step, *part[:2], traces, columns, read)]
     read.update(trace.source for trace in traces)
     if name in _SCALERS:
-        return [trace._replace(state="scaled") if trace.state == "plain" else trace for trace in traces]
+        return _scaled(traces)
     if hasattr(step, "get_support"):
         return [traces[j] for j in step.get_support(indices=True)]
     if name == "SimpleImputer":
@@ -167,6 +142,21 @@ def _follow(step: Any, traces: list[_Trace], columns: list[Column], read: set[in
             _Trace(trace.source, "encoded") for trace, count in zip(traces, counts, strict=True) for _ in range(count)
         ]
     raise UnsupportedModelError(f"The pipeline's step {name} cannot be imported.")
+
+
+def _follow_part(
+    whole: Any, key: str, part: Any, traces: list[_Trace], columns: list[Column], read: set[int]
+) -> list[_Trace]:
+    """The traces of one part of a column transformer."""
+    weight = (whole.transformer_weights or {}).get(key, 1)
+    if np.any(np.less(weight, 0)):
+        raise UnsupportedModelError("Negative transformer_weights reverse a column, and cannot be imported.")
+    found = _follow(part, [traces[j] for j in whole._transformer_to_input_indices[key]], columns, read)
+    return found if np.all(np.equal(weight, 1)) else _scaled(found)
+
+
+def _scaled(traces: list[_Trace]) -> list[_Trace]:
+    return [trace._replace(state="scaled") if trace.state == "plain" else trace for trace in traces]
 
 
 def _impute(imputer: Any, traces: list[_Trace], columns: list[Column]) -> list[_Trace]:

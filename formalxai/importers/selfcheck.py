@@ -1,33 +1,32 @@
 """Hold an import against the library's own answers, at the points where imports go wrong."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from formalxai.core.errors import InputError, UnsupportedModelError
-from formalxai.core.schema import Array, show
+from formalxai.core.schema import Array, Schema, show
 from formalxai.models.base import ImportedModel
-from formalxai.models.black_box import final_step
+from formalxai.models.guard import Answers
 
 _PROBES = 1_000
 
 
-def check_import(model: ImportedModel) -> None:
-    points, black_box, schema = _probes(model), model.black_box, model.schema
-    name = type(final_step(black_box.source)).__name__
-    output = model.decision.checked_output
+def check_import(
+    model: ImportedModel, schema: Schema | None = None, held: Callable[[Array], Array] = np.asarray
+) -> None:
+    """With a `schema` the library is asked in its form, about the probes that `held` makes fit for it."""
+    points, black_box, schema = held(_probes(model)), model.black_box, schema or model.schema
+    name = type(black_box.anatomy.final).__name__
     try:
-        theirs, predictions = black_box.outputs(points, schema, output), black_box.predict(points, schema)
+        theirs = black_box.outputs(points, schema, model.decision.checked_output)
+        predictions = black_box.predict(points, schema)
     except InputError as error:
         raise UnsupportedModelError(f"The import of this {name} cannot be checked. {error}") from error
-    margins, slack = model.margins(points), model.slack_at(points)
     expected = 1 if black_box.classes is None else len(black_box.classes)
     if theirs.shape[1] != expected:
         raise UnsupportedModelError(f"This {name} gives {theirs.shape[1]} outputs where {expected} were read.")
-    wrong = model.contradicts(points, predictions)
-    for column in range(expected):
-        additive = model.decision.additive(output, column)
-        assert additive is not None, "the output that is checked adds up"
-        wrong |= ~(np.abs(theirs[:, column] / additive.factor - margins[:, additive.margin]) <= slack)
-    if wrong.any():
+    if (wrong := model.disagrees(points, Answers(predictions, theirs))).any():
         values = ", ".join(show(value) for value in schema.values(points[wrong.argmax()])[:8])
         raise UnsupportedModelError(f"The import of this {name} disagrees with its predict, at ({values}) for one.")
 

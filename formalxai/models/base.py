@@ -1,24 +1,27 @@
 """What every imported model has: the user's columns, and the user's model to settle close calls."""
 
-from abc import ABC, abstractmethod
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from formalxai.core.containers import Contents
 from formalxai.core.domains import LARGEST, Space
-from formalxai.core.errors import InputError, listing
+from formalxai.core.errors import InputError, Option, UnsupportedModelError, listing
 from formalxai.core.schema import Array, Column, Schema, show
 from formalxai.core.similarity import Operator
-from formalxai.core.tables import Table, read_table
-from formalxai.models.black_box import BlackBox, final_step
+from formalxai.models.black_box import BlackBox
 from formalxai.models.decisions import Decision, Goal
+from formalxai.models.guard import Answers, GuardedReader, Reading
 from formalxai.models.rounding import FLOAT64_UNIT
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ImportedModel(ABC):
+class ImportedModel(GuardedReader):
     """Margins that add up over trees or features, and a decision rule from the margins to the prediction.
 
     A subclass is one family's representation. What can be done with it is for that family's adapter to say.
@@ -33,6 +36,11 @@ class ImportedModel(ABC):
     whole_codes: frozenset[int] = frozenset()  # features whose categories must be whole numbers
     piped: bool = False
     sparse_is_missing: bool = False
+    whole_numbers: frozenset[int] = frozenset()  # integer columns for which the import holds on whole numbers alone
+    # Where the library's arithmetic depends on the form of its table: (import, schema) → that form's import.
+    specialise: Callable[[Any, Schema], Any] | None = None
+    passed: set[Hashable] = field(default_factory=set, init=False)
+    _by_form: dict[Hashable, Any] = field(default_factory=dict, init=False)  # None where it is this import
 
     is_exact: ClassVar[bool] = False  # its goals leave no close calls
 
@@ -68,33 +76,124 @@ class ImportedModel(ABC):
     def whole(self) -> Space:
         return Space.whole(self.schema)
 
-    def read(self, source: Any, what: str, like: Schema | None = None) -> Table:
-        table = read_table(source, what, like=like or self.schema)
-        if not (self.sparse_is_missing and hasattr(source, "nnz")):
-            return table
+    @property
+    def fingerprint(self) -> str:
+        return self.black_box.fingerprint
+
+    def check_unchanged(self) -> None:
+        self.black_box.check_unchanged()
+
+    def following(self, schema: Schema) -> Self:
+        """The import that follows the model on tables of this schema's form: their precision and missing values."""
+        if self.specialise is None or schema.form is None:
+            return self
+        if schema.form.key not in self._by_form:
+            found = self.specialise(self, schema)
+            self._by_form.setdefault(schema.form.key, None if found is self else replace(found, specialise=None))
+        return self._by_form[schema.form.key] or self
+
+    def part_of(self, space: Space, schema: Schema) -> Space:
+        """The part of a space that a table of the schema's form can hold, and that the model then accepts.
+
+        A column of integers keeps a domain of real numbers, which holds all its values and more, unless the model
+        would compute differently on floats there.
+        """
+        space = space.in_precision(schema.precision)
+        if (space.missing & ~self.takes_missing).any():
+            space = replace(space, missing=space.missing & self.takes_missing)
+        if not self.whole_numbers:
+            return space
+        assert schema.form is not None
+        low, high, integer, missing = (part.copy() for part in (space.low, space.high, space.integer, space.missing))
+        listed = dict(space.listed)
+        for j in self.whole_numbers:
+            storage = schema.form.storages[j]
+            if j in listed:
+                listed[j] = listed[j][storage.holds(listed[j])]
+            elif space.declared[j] and not integer[j]:
+                raise not_whole(f"The domain of {schema.names[j]!r} has fractions", schema, j)
+            low[j], high[j] = max(np.ceil(low[j]), storage.limits[0]), min(np.floor(high[j]), storage.limits[1])
+            integer[j], missing[j] = True, missing[j] and not storage.is_plain
+        return replace(space, low=low, high=high, integer=integer, missing=missing, listed=listed)
+
+    def disagrees(self, points: Array, answers: Answers) -> Array:
+        """For each point, whether the library's answers are further from our margins than rounding explains."""
+        wrong = self.contradicts(points, answers.predictions)
+        if answers.outputs is None:
+            return wrong
+        margins, slack = self.margins(points), self.slack_at(points)
+        for column, theirs in enumerate(answers.outputs.T):
+            additive = self.decision.additive(self.decision.checked_output, column)
+            assert additive is not None, "the output that is checked adds up"
+            wrong |= ~(np.abs(theirs / additive.factor - margins[:, additive.margin]) <= slack)
+        return wrong
+
+    def code(self, contents: Contents, what: str, like: Schema | None, conform: bool) -> Reading:
+        table, contents = self.black_box.code(contents, what, like or self.schema, conform)
+        if not (self.sparse_is_missing and contents.container == "sparse"):
+            return Reading(table, contents)
         if self.piped or self.schema.categorical:
             raise InputError(
                 f"{what} is sparse, and XGBoost reads the absent entries of a sparse matrix as missing, not as 0. "
                 "Pass a dense table with NaN in those places, or pass the model's predict function as a black box."
             )
-        stored, places = np.zeros(table.values.shape, bool), source.tocoo()
+        stored, places = np.zeros(table.values.shape, bool), contents.own.tocoo()
         stored[places.row, places.col] = True
-        return replace(table, values=np.where(stored, table.values, np.nan))
+        schema = table.schema
+        if schema.form is not None and schema.form.container == "sparse":  # it could not hold a 0 beside a NaN
+            schema = replace(schema, form=replace(schema.form, container="array", sparse_type=None))
+        return Reading(replace(table, values=np.where(stored, table.values, np.nan), schema=schema), contents)
+
+    def answers(self, table: Any, count: int) -> Answers:
+        if self.is_exact and self.black_box.classes is None:  # the prediction is all that there is
+            return Answers(self.black_box.predict_table(table, count), None)
+        outputs = self.black_box.outputs_of_table(copy.deepcopy(table), count, self.decision.checked_output)
+        return Answers(self.black_box.predict_table(table, count), outputs)
+
+    def differ(self, points: Array, schema: Schema, first: Answers, second: Answers) -> Array:
+        return self.black_box.differ(points, schema, first, second)
+
+    def check_belief(self, points: Array, schema: Schema, answers: Answers, rows: Array, what: str) -> None:
+        if (wrong := self.following(schema).disagrees(points, answers)).any():
+            raise UnsupportedModelError(
+                f"The import of this {type(self.black_box.anatomy.final).__name__} disagrees with its predict on row "
+                f"{rows[wrong.argmax()]} of {what}, so nothing can be claimed from it. ",
+                "To treat it as a black box, pass ",
+                Option("function", python="its predict or predict_proba method as the model"),
+                ".",
+            )
+
+    def is_plain(self, schema: Schema) -> bool:
+        return super().is_plain(schema) and not (self.piped and schema.precision is not None)
+
+    def askable(self, points: Array, schema: Schema) -> Array:
+        rejected = (np.isnan(points) & ~self.takes_missing) | (np.abs(points) > LARGEST)
+        for j in self.schema.categorical:
+            rejected[:, j] |= np.isin(points[:, j], self._unknown_codes(points, schema, j))
+        return np.asarray(~rejected.any(axis=1))
+
+    def _unknown_codes(self, points: Array, schema: Schema, feature: int) -> list[float]:
+        new = np.unique(points[points[:, feature] >= len(self.known(feature)), feature])
+        return [code for code in new if not self.accepts_category(feature, schema.columns[feature].value(code))]
 
     def check_accepts(self, points: Array, schema: Schema, what: str) -> None:
         """Refuse values that the library itself would refuse, or that the import does not cover."""
-        if (rejected := np.isnan(points).any(axis=0) & ~self.takes_missing).any():
+        followed = self.following(schema)
+        if (rejected := np.isnan(points).any(axis=0) & ~followed.takes_missing).any():
             name = schema.names[rejected.argmax()]
             raise InputError(f"{what} has a missing value for {name!r}, which the model does not accept.")
         if (huge := (np.abs(points) > LARGEST).any(axis=0)).any():
             raise InputError(f"{what} has a value for {schema.names[huge.argmax()]!r} that is infinite or above 3e38.")
         for j in self.schema.categorical:
-            for code in np.unique(points[points[:, j] >= len(self.known(j)), j]):
-                if not self.accepts_category(j, schema.columns[j].value(code)):
-                    raise InputError(
-                        f"{what} has {schema.names[j]} = {show(schema.columns[j].value(code))}, which the model does "
-                        f"not know. Its categories are {listing(self.known(j))}."
-                    )
+            if unknown := self._unknown_codes(points, schema, j):
+                raise InputError(
+                    f"{what} has {schema.names[j]} = {show(schema.columns[j].value(unknown[0]))}, which the model does "
+                    f"not know. Its categories are {listing(self.known(j))}."
+                )
+        for j in followed.whole_numbers:
+            assert schema.form is not None
+            if not (held := schema.form.storages[j].holds(points[:, j])).all():
+                raise not_whole(f"{what} has {schema.names[j]} = {show(points[held.argmin(), j])}", schema, j)
 
     def known(self, feature: int) -> tuple[Any, ...]:
         return self.schema.columns[feature].categories or ()
@@ -106,8 +205,17 @@ class ImportedModel(ABC):
         )
 
     def __repr__(self) -> str:
-        source = type(final_step(self.black_box.source)).__name__
+        source = type(self.black_box.anatomy.final).__name__
         return f"<{type(self).__name__} of {len(self.schema)} features, from {source}>"
+
+
+def not_whole(claim: str, schema: Schema, feature: int) -> InputError:
+    """The error for a value that an integer column cannot hold, where floats in its place would change the model."""
+    assert schema.form is not None
+    return InputError(
+        f"{claim}, which its dtype {schema.form.storages[feature].dtype} cannot hold, and the model computes in "
+        "another precision where that column has floats. Convert the column to a float type."
+    )
 
 
 def with_unknown(column: Column) -> Column:

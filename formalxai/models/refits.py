@@ -13,12 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from formalxai.core.errors import InputError
+from formalxai.core.errors import InputError, UndecidedError
 from formalxai.models.anatomy import library_of
 
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
 _PRIVATE_STATE = ("_Booster", "_predictors", "_fit_X", "steps")
 _SMALL_BYTES = 8_192  # an array up to this size is compared by its content too
+
+
+class RefittedError(InputError, UndecidedError):
+    """What is known of the model is out of date, so no query about it can be decided."""
 
 
 class FitWatch:
@@ -33,9 +37,9 @@ class FitWatch:
 
     def check(self) -> None:
         if not self.is_unchanged():
-            raise InputError(
+            raise RefittedError(
                 "The model has been refitted or changed since it was handed over. "
-                "Make the explainer, the oracle or the import again."
+                "Make the explainer or the oracle anew and, if you imported the model, import it again."
             )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -64,6 +64,16 @@ def slack_of_softmax(unit: float) -> float:
     return LINK_ROUNDINGS * unit
 
 
+def slack_of_layout(answers: Array, *, is_narrow: bool) -> float:
+    """How far a black box's answers may move when the same numbers lie in memory in another order.
+
+    Nothing is known of its sums, so this is no bound but an allowance, on which no proof rests: a thousand roundings
+    of the largest answer in float32 and, since they come so cheap, ten million in float64.
+    """
+    in_float32 = is_narrow or answers.dtype.itemsize < 8
+    return float(np.abs(answers).max()) * (1e3 * FLOAT32_UNIT if in_float32 else 1e7 * FLOAT64_UNIT)
+
+
 def slack_of_search(slack: float, unit: float, n_features: int) -> float:
     """How far the search's own bookkeeping may err, when it takes losses off a sum of leaves.
 

@@ -22,6 +22,9 @@ class SingleTree(TreeEnsemble):
     def clear_prediction(self, point: Array, slack: float) -> Any:
         return plain(self.outcomes[self.leaves(point[None])[0, 0]])
 
+    def contradicts(self, points: Array, predictions: Array) -> Array:
+        return np.asarray(self.outcomes[self.leaves(points)[:, 0]] != predictions)
+
     def goals(self, prediction: Any, operator: Operator, slack: float) -> list[Goal]:
         return [Goal(0, NO_MARGIN, 1.0, 1.0)]
 

@@ -32,7 +32,7 @@ class TruthTable:
             columns.append(replace(column, categories=tuple(column.value(code) for code in distinct)))
             positions.append(inverse)
         container = "pandas" if table.schema.named else "array"
-        self._schema = replace(table.schema, columns=tuple(columns), container=container)
+        self._schema = replace(table.schema, columns=tuple(columns), container=container, form=None)
         self._shape = tuple(len(column.categories or ()) for column in columns)
         _, first, inverse = np.unique(np.array(positions), axis=1, return_index=True, return_inverse=True)
         if len(first) < math.prod(self._shape):

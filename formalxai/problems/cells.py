@@ -33,9 +33,7 @@ class Cells:
     def ranges(self, space: Space) -> tuple[Array, Array, Array]:
         """Which cells hold a value of the space, and a least and a greatest such value in each."""
         low, high = np.maximum(self.low, space.low[self.feature]), np.minimum(self.high, space.high[self.feature])
-        if space.integer.any():
-            whole = space.integer[self.feature]
-            low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+        low, high = space.inward(self.feature, low, high)
         allowed = low <= high
         for feature, values in space.listed.items():
             cells, first = np.unique(self.locate(feature, values), return_index=True)

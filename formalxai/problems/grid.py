@@ -53,7 +53,7 @@ class Grid:
             outside = chosen != self.home
         for j in np.flatnonzero(outside).tolist():
             point[j] = plain_number(float(low[chosen[j]]), float(high[chosen[j]]), float(point[j]))
-        return point
+        return self.problem.schema.rounded(point)  # a range ends at floats of its column, so this stays inside
 
 
 def plain_number(low: float, high: float, near: float) -> float:

@@ -24,12 +24,12 @@ class Problem(Generic[M]):
     """
 
     def __init__(self, model: M, row: Table, space: Space, similarity: Similarity) -> None:
-        self.model = model
+        self.model = model = model.following(row.schema)
         self.schema = row.schema
         self.similarity = similarity
         self.instance = row.points(0)
         self.near = Neighbourhood(similarity, self.schema, self.instance, np.zeros(len(self.schema), bool))
-        self.free = space.holding(self.instance, self.schema, row.narrow)
+        self.free = model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow)
         self.fixed = self.free.within(self.near)
         self.slack = model.slack_over(self.free, self.schema)
         self.prediction = model.clear_prediction(self.instance, self.slack)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.domains import Domains, Space
-from formalxai.core.errors import InputError
 from formalxai.core.schema import Schema
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table, only_row
@@ -36,8 +35,6 @@ class Setting:
         for j in np.flatnonzero(space.declared).tolist():
             values = np.append(space.listed.get(j, []), [np.nan] * int(space.missing[j]))
             self.model.check_accepts(np.where(np.arange(len(schema)) == j, values[:, None], 0), schema, "domains")
-        if self.model.piped and table.narrow.any() and self.model.black_box.classes is not None:
-            _check_precision(self.model, table)
         return replace(table, schema=schema), space
 
     def problem(self, instance: Any) -> Problem[Any]:
@@ -55,14 +52,3 @@ def _accepted_part(space: Space, model: ImportedModel, schema: Schema) -> Space:
     for j in model.schema.categorical:
         listed[j] = np.array([code for code in listed[j] if model.accepts_category(j, schema.columns[j].value(code))])
     return replace(space, missing=space.missing & model.takes_missing, listed=listed)
-
-
-def _check_precision(model: ImportedModel, table: Table) -> None:
-    """A scaler computes in the precision of its input, and the import describes it in float64."""
-    columns = [
-        replace(c, dtype=np.dtype(np.float32)) if n else c
-        for c, n in zip(table.schema.columns, table.narrow, strict=True)
-    ]
-    narrow = model.black_box.predict(table.values, replace(table.schema, columns=tuple(columns)))
-    if (differs := narrow != model.black_box.predict(table.values, table.schema)).any():
-        raise InputError(f"Row {differs.argmax()} gets another class in float32 than in float64. Pass it as float64.")
