@@ -66,8 +66,9 @@ class PairwiseExplainer:
                 raise InputError(
                     f"reference has {len(others)} rows. Give one, or one for each of the {len(rows)} in X."
                 )
-            schema, paired = others.schema, np.ones(len(rows), bool)
+            schema, paired = others.schema.asked_like(rows.schema), np.ones(len(rows), bool)
             references = np.broadcast_to(others.points(), points.shape)
+            output.black_box.check_alike(others, np.arange(len(others)), "reference", schema)
         elif data is None or self._matcher is None:
             raise InputError(
                 "There is nothing to compare with. Pass data to the explainer, or a reference to this call."
@@ -76,6 +77,7 @@ class PairwiseExplainer:
             index, distance = self._matcher(X, rows)
             others, schema, paired = data, rows.schema, index != NONE
             references = np.where(paired[:, None], data.points(index), np.nan)
+            output.black_box.check_alike(data, np.unique(index[paired]), "data", schema)
         columns, classes = output.black_box.targets(self._target, points, schema, output.name)
         scores = blank_scores(*points.shape)
         scores.note[~paired] = _NO_COMPARABLE

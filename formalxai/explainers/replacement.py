@@ -32,6 +32,7 @@ class Replacement:
     def references_of(self, rows: Array) -> Array:
         """Where a reference counts as equal to its row, it has the row's very value."""
         own = self.references[rows] if len(self.references) > 1 else self.references
+        own = self.schema.rounded(own)
         return np.where(same_values(own, self.points[rows, None], self.narrow), self.points[rows, None], own)
 
     def pairs(self, rows: Array) -> "_Pairs":
@@ -52,6 +53,7 @@ def replacement_scores(task: Replacement, output: ModelOutput, effort: Effort) -
     model, width = output.imported, len(task.schema)
     batches = list(batches_of(task.columns, lambda _: _PAIRS_AT_ONCE // len(task.weights)))
     if model is not None:
+        model = model.following(task.schema)
         model.check_accepts(task.points, task.schema, "X")
         model.check_accepts(task.references.reshape(-1, width), task.schema, "A reference")
         if family_of(model).adds_up and model.decision.additive(output.name, 0) is not None:

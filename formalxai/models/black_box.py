@@ -13,7 +13,7 @@ from formalxai.core.containers import Contents
 from formalxai.core.errors import InputError, Option, check_choice, first_line, listing
 from formalxai.core.forms import Form
 from formalxai.core.schema import Array, Schema, object_array, plain
-from formalxai.core.tables import code_table
+from formalxai.core.tables import Table, code_table
 from formalxai.models.anatomy import SEVERAL_OUTPUTS, Anatomy, library_of
 from formalxai.models.fingerprints import fingerprint
 from formalxai.models.guard import BATCH_CELLS, Answers, GuardedReader, Reading, RejectedError
@@ -196,16 +196,14 @@ class BlackBox(GuardedReader):
             differs |= apart.reshape(len(points), -1).any(axis=1)
         return differs
 
-    def check_alike(self, points: Array, rows: Array, what: str, own: Schema, asked: Schema) -> None:
-        """Raise if rows of one table get other answers in the precision of another, whose rows they are to meet."""
-        if own.form is None or asked.form is None or np.array_equal(own.form.precision, asked.form.precision):
+    def check_alike(self, table: Table, rows: Array, what: str, asked: Schema) -> None:
+        """Raise if rows of a table get other answers in the precision of `asked`, whose rows they are to meet."""
+        own = table.schema.form
+        if own is None or asked.form is None or np.array_equal(own.precision, asked.form.precision) or not len(rows):
             return
-
-        def answers(schema: Schema) -> Answers:
-            return self.answers(replace(asked, form=schema.form).decode(points.copy()), len(points))
-
-        narrower = own if own.form.is_narrow else asked
-        if (wrong := self.differ(points, narrower, answers(own), answers(asked))).any():
+        points = table.points(rows)
+        first, second = (self.answers(schema.decode(points.copy()), len(rows)) for schema in (table.schema, asked))
+        if (wrong := self.differ(points, table.schema if own.is_narrow else asked, first, second)).any():
             raise InputError(
                 f"Row {rows[wrong.argmax()]} of {what} gets another answer from the model in the dtypes of X than "
                 "in its own. Give both tables the same dtypes."
