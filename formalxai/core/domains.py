@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from formalxai.core.errors import InputError, LimitError
+from formalxai.core.errors import InputError, LimitError, Option
 from formalxai.core.forms import largest, snapped
 from formalxai.core.schema import Array, Column, Feature, Schema, plain, show
 from formalxai.core.similarity import Neighbourhood
@@ -90,6 +90,8 @@ class Categorical:
         given = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
         if not given:
             raise InputError(f"Categorical takes a list of one or more values, not {values!r}.")
+        if len(given) > MAX_LISTED_VALUES:
+            raise LimitError(f"Categorical lists {len(given):,} values (limit: {MAX_LISTED_VALUES:,}).")
         present = [plain(value) for value in given if not pd.isna(value)]
         object.__setattr__(self, "values", tuple(dict.fromkeys(present)))
         object.__setattr__(self, "missing", missing or len(present) < len(given))
@@ -214,7 +216,11 @@ class Space:
         if low >= high:
             return np.array([low] if low == high else [])
         if not self.integer[feature]:
-            raise InputError(f"{purpose} needs a finite domain for {name!r}: declare fx.Integer or fx.Categorical.")
+            raise InputError(
+                f"{purpose} needs a finite domain for {name!r}. Declare one with ",
+                Option("domains", python="fx.Integer or fx.Categorical in domains"),
+                ".",
+            )
         return _whole_numbers(low, high, name)
 
 
@@ -234,7 +240,11 @@ def _listed(domain: _Range | Categorical, column: Column) -> tuple[Column, Array
     elif isinstance(domain, Integer):
         values = _whole_numbers(domain.low, domain.high, column.name).astype(int).tolist()
     else:
-        raise InputError(f"{column.name!r} is categorical, so its domain must be fx.Categorical or fx.Integer.")
+        raise InputError(
+            f"{column.name!r} is categorical, so its domain must list its values. Give them with ",
+            Option("domains", python="fx.Categorical or fx.Integer"),
+            ".",
+        )
     if column.categories is not None:
         column, codes = column.coded(values)
         return column, np.sort(codes)

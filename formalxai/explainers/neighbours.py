@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formalxai.core.errors import InputError, LimitError, check_choice
+from formalxai.core.errors import InputError, LimitError, Option, check_choice
 from formalxai.core.forms import FLOAT64
 from formalxai.core.runtime import row_seed
 from formalxai.core.schema import Array, Feature, Schema
@@ -190,7 +190,11 @@ class Matcher:
         vectors = self._embedding.knowing(schema)(points)
         if self._metric == "correlation":
             if self._embedding.is_sparse:
-                raise LimitError("There are too many categories for the correlation metric. Use cosine, or features=.")
+                raise LimitError(
+                    "There are too many categories for the correlation metric. Use ",
+                    Option("pairs", "cosine", python="fx.Similar('cosine'), or fewer features"),
+                    ".",
+                )
             vectors -= vectors.mean(axis=1, keepdims=True)
         return vectors if self._metric == "euclidean" else normalize(vectors, copy=False)
 

@@ -7,21 +7,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from formalxai.core.errors import LimitError, Option, UnsupportedModelError
+from formalxai.core.errors import LimitError, UnsupportedModelError
 from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
 from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_folding import fold_pipeline
 from formalxai.importers.pipeline_steps import accepted
 from formalxai.importers.selfcheck import check_import
 from formalxai.models.anatomy import library_of
-from formalxai.models.base import ImportedModel
+from formalxai.models.base import AS_SAMPLE, ImportedModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster, is_bare
 from formalxai.models.guard import quietly
 from formalxai.models.truth_table import TruthTable
 
 Model: TypeAlias = ImportedModel | BlackBox
-_AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
 
 _WRAPPER_LIBRARIES = ("sklearn",)  # whose pipelines and searches predict just as `Anatomy` takes them to
 
@@ -34,10 +33,27 @@ IMPORTERS: dict[str, Callable[[BlackBox], ImportedModel]] = {
 
 
 def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
-    """Convert a fitted model, or the file that holds one, and check the result against the model's own `predict`.
+    """Convert a fitted model, and check the result against the model's own `predict`.
 
-    The result is accepted wherever a model is, and saves repeating that work. It goes on asking `model` about close
-    calls, so import again after refitting. Loading a pickle runs the code in it, and needs `allow_pickle`.
+    Parameters
+    ----------
+    model : estimator, booster, TruthTable or path
+        One of the families in docs/models.md, or the file that holds one.
+    allow_pickle : bool
+        Whether to load a pickle, which runs the code in it.
+
+    Returns
+    -------
+    ImportedModel
+        It is accepted wherever a model is, and saves repeating this work. It goes on asking `model` about close calls,
+        and raises an error once that has been refitted.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> imported = fx.import_model(DecisionTreeClassifier().fit([[0], [1]], ["no", "yes"]))
+    >>> fx.model_oracle(imported, [1]).prediction
+    'yes'
     """
     if isinstance(model, str | os.PathLike):
         model = load_model(model, allow_pickle=allow_pickle)
@@ -51,7 +67,7 @@ def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
             imported = _convert(black_box)
             check_import(imported)
     except UnsupportedModelError as error:
-        raise UnsupportedModelError(*error.args, " To treat it as a black box, use ", _AS_SAMPLE, ".") from error
+        raise UnsupportedModelError(*error.args, " To treat it as a black box, use ", AS_SAMPLE, ".") from error
     return replace(imported, black_box=black_box.fitted_on(imported.schema))
 
 

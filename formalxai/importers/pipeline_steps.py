@@ -9,6 +9,7 @@ import numpy as np
 from formalxai.core.errors import InputError, UnsupportedModelError
 from formalxai.core.schema import Array, Column, Schema, schema_of
 from formalxai.importers.front import Front
+from formalxai.models.anatomy import Anatomy
 from formalxai.models.base import ImportedModel, with_unknown
 from formalxai.models.black_box import BlackBox
 
@@ -34,14 +35,26 @@ def encoded_column(column: Column, categories: Array) -> Column:
     return replace(column, dtype=dtype).coded(categories[~pd.isna(categories)])[0]
 
 
+def input_sources(anatomy: Anatomy) -> Array:
+    """For each input of the final estimator, the user's column that it comes from. There must be steps in front."""
+    return np.array([trace.source for trace in _trace(anatomy)[0]])
+
+
+def _trace(anatomy: Anatomy) -> tuple[list[_Trace], list[Column], set[int]]:
+    """The traces of the model's inputs, the user's columns with their categories, and those that a step reads."""
+    if anatomy.width is None:
+        raise UnsupportedModelError(f"The pipeline's step {type(anatomy.first).__name__} cannot be imported.")
+    columns = list(schema_of(anatomy.width, anatomy.labels).columns)
+    traces, read = [_Trace(j) for j in range(anatomy.width)], set[int]()
+    for step in anatomy.steps:
+        traces = _follow(step, traces, columns, read)
+    return traces, columns, read
+
+
 def read_front(black_box: BlackBox, inner: ImportedModel) -> Front:
     steps = black_box.anatomy.steps
-    width = steps[0].n_features_in_
-    schema = schema_of(width, black_box.labels)
-    columns, traces = list(schema.columns), [_Trace(j) for j in range(width)]
-    read: set[int] = set()
-    for step in steps:
-        traces = _follow(step, traces, columns, read)
+    traces, columns, read = _trace(black_box.anatomy)
+    width, schema = len(columns), schema_of(len(columns), black_box.labels)
     whole_codes = set()
     for j, (source, state) in enumerate(traces):
         native = inner.schema.columns[j]

@@ -22,7 +22,7 @@ def check_import(
         theirs = black_box.outputs(points, schema, model.decision.checked_output)
         predictions = black_box.predict(points, schema)
     except InputError as error:
-        raise UnsupportedModelError(f"The import of this {name} cannot be checked. {error}") from error
+        raise UnsupportedModelError(f"The import of this {name} cannot be checked. ", *error.args) from error
     expected = 1 if black_box.classes is None else len(black_box.classes)
     if theirs.shape[1] != expected:
         raise UnsupportedModelError(f"This {name} gives {theirs.shape[1]} outputs where {expected} were read.")

@@ -19,6 +19,8 @@ from formalxai.models.decisions import Decision, Goal
 from formalxai.models.guard import Answers, GuardedReader, Reading
 from formalxai.models.rounding import FLOAT64_UNIT
 
+AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ImportedModel(GuardedReader):

@@ -22,10 +22,15 @@ def fingerprint(anatomy: Anatomy) -> str:
     """For a function it covers the code and the variables that it refers to, but not the code of other modules."""
     # A search also records how long each trial took, so only the model that it chose counts.
     wrappers = [wrapper for wrapper in anatomy.wrappers if library_of(wrapper) != "sklearn"]
-    digest = hashlib.sha256()
-    for piece in _pieces([*anatomy.steps, anatomy.final, *map(type, wrappers)], ()):
-        digest.update(len(piece).to_bytes(8, "little") + piece)
-    return digest.hexdigest()[:32]
+    return digest([*anatomy.steps, anatomy.final, *map(type, wrappers)])
+
+
+def digest(value: Any) -> str:
+    """32 hexadecimal digits that stand for the content of any object."""
+    hashed = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        hashed.update(len(piece).to_bytes(8, "little") + piece)
+    return hashed.hexdigest()[:32]
 
 
 def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from formalxai.core.errors import LimitError
 from formalxai.core.memo import Memo
 from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Operator
-from formalxai.models.base import ImportedModel
+from formalxai.models.base import AS_SAMPLE, ImportedModel
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.models.nodes import Nodes, add_leaves, at_thresholds, reach_leaves
 from formalxai.models.rounding import slack_of_trees, vote_step
@@ -142,7 +142,7 @@ def assemble(trees: Sequence[Tree], schema: Schema, band: Array | None = None) -
     """The `nodes`, `values` and `tree_margin` of an ensemble. Values in a band go where NaN goes."""
     counts = np.array([len(tree.left) for tree in trees])
     if (leaves := (counts.sum() + len(trees)) // 2) > MAX_LEAVES:
-        raise LimitError(f"The model has {leaves:,} leaves (limit: {MAX_LEAVES:,}). Use scope='sample'.")
+        raise LimitError(f"The model has {leaves:,} leaves (limit: {MAX_LEAVES:,}). Use ", AS_SAMPLE, ".")
     roots = np.cumsum(counts) - counts
 
     def joined(name: str) -> Array:
