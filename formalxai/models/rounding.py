@@ -85,6 +85,15 @@ def slack_of_search(slack: float, unit: float, n_features: int) -> float:
     return 8 * (n_features + 1) * FLOAT64_UNIT * slack / unit
 
 
+def slack_of_relaxation(n_terms: int) -> float:
+    """How far the bound of the search for a counterfactual may err, as a share of the size of its sums.
+
+    It adds up at most `n_terms` leaves, tolls and prices, in float64. A toll enters up to four times: its tree pays
+    it, and its feature collects it through differences and a running sum. The factor 2 covers the higher orders.
+    """
+    return 2 * 4 * n_terms * FLOAT64_UNIT
+
+
 def vote_step(slack: float, n_features: int) -> float:
     """The finest step in which a forest's votes are taken to be exact.
 

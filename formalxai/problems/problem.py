@@ -13,6 +13,7 @@ from formalxai.core.tables import Table
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import Goal
 from formalxai.problems.referee import Referee
+from formalxai.problems.spread import Spread
 
 M = TypeVar("M", bound=ImportedModel, covariant=True)
 
@@ -23,10 +24,14 @@ class Problem(Generic[M]):
     Nothing changes after it is made, so threads may share it.
     """
 
-    def __init__(self, model: M, row: Table, space: Space, similarity: Similarity) -> None:
+    def __init__(
+        self, model: M, row: Table, space: Space, similarity: Similarity, spread: Spread | None = None
+    ) -> None:
         self.model = model = model.following(row.schema)
         self.schema = row.schema
         self.similarity = similarity
+        self.spread = spread or Spread(None, len(self.schema))
+        self.data = self.spread.data  # the user's data, if any, in the codes of `schema`
         self.instance = row.points(0)
         self.near = Neighbourhood(similarity, self.schema, self.instance, np.zeros(len(self.schema), bool))
         self.free = model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow)

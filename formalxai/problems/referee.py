@@ -24,12 +24,12 @@ class Referee:
 
     def changes(self, points: Array) -> Array:
         """For each point, whether its prediction is not similar to the instance's."""
-        return self._are_others(self.predict(points))
+        return self.are_others(self.predict(points))
 
     def replay(self, counterexample: Array) -> Any:
         """The prediction of a point that our own reasoning says has another one."""
         predictions = self.predict(counterexample[None])
-        if not self._are_others(predictions)[0]:
+        if not self.are_others(predictions)[0]:
             raise UndecidedError(
                 "The model's predict does not confirm a counterexample. If it was refitted, import it again."
             )
@@ -46,6 +46,6 @@ class Referee:
                 raise UndecidedError("Two classes are within one rounding of each other, so the answer is undecided.")
         return False
 
-    def _are_others(self, predictions: Array) -> Array:
+    def are_others(self, predictions: Array) -> Array:
         exact = predictions.astype(float) if predictions.dtype.kind == "f" else predictions
         return ~similar_predictions(self.operator, exact, self.prediction)

@@ -13,6 +13,7 @@ from formalxai.importers.importing import import_model
 from formalxai.models.base import ImportedModel
 from formalxai.models.truth_table import TruthTable
 from formalxai.problems.problem import Problem
+from formalxai.problems.spread import Spread
 
 
 class Setting:
@@ -23,8 +24,9 @@ class Setting:
         self.schema, self.domains, self._space = self.model.schema, domains, self.model.whole
         if self.model.black_box.classes is None and not isinstance(self.model.black_box.source, TruthTable):
             require_tolerance(self.similarity)
-        if data is not None:
-            table = self.model.read(data, "data")
+        table = None if data is None else self.model.read(data, "data")
+        self.spread = Spread(table, len(self.schema))
+        if table is not None:
             self.schema, self._space = table.schema, _accepted_part(Space.observed(table), self.model, table.schema)
 
     def read(self, rows: Any, what: str) -> tuple[Table, Space]:
@@ -43,7 +45,7 @@ class Setting:
 
     def problem_of(self, row: Table, space: Space) -> Problem[Any]:
         """The problem of one row of what `read` gave."""
-        return Problem(self.model, row, space, self.similarity)
+        return Problem(self.model, row, space, self.similarity, self.spread)
 
 
 def _accepted_part(space: Space, model: ImportedModel, schema: Schema) -> Space:
