@@ -57,6 +57,7 @@ def _check_header(header: dict[str, str], n_trees: int) -> int:
     """Returns the number of features."""
     n_features, classes = _integer(header, "max_feature_idx") + 1, _integer(header, "num_class")
     _integer(header, "label_index")
+    expect(not header.keys() & _KEYS_OF_A_TREE, "its first tree has no heading")
     expect(all("=" not in header[key] for key in header.keys() - {"feature_names"}), "its header has a broken line")
     if "monotone_constraints" in header:
         _numbers(header, "monotone_constraints", int, n_features)

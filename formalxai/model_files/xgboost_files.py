@@ -60,7 +60,7 @@ def check(content: bytes) -> dict[str, Any]:
     for tree in model["trees"]:
         _check_nodes(tree, n_features)
         _check_leaf_vectors(tree, n_outputs)
-        _check_category_sets(tree)
+        _check_category_sets(tree, kinds)
     return learner
 
 
@@ -125,7 +125,7 @@ def _check_leaf_vectors(tree: dict[str, Any], n_outputs: int) -> None:
         expect(len(tree["base_weights"]) == size * len(left), "a tree has the wrong number of weights")
 
 
-def _check_category_sets(tree: dict[str, Any]) -> None:
+def _check_category_sets(tree: dict[str, Any], feature_types: list[str]) -> None:
     if "split_type" not in tree:  # before XGBoost 1.3
         return
     kinds, codes = _integers(tree, "split_type"), _integers(tree, "categories")
@@ -135,6 +135,9 @@ def _check_category_sets(tree: dict[str, Any]) -> None:
     expect(len(nodes) == len(starts) == len(sizes), "a categorical node has no categories")
     inside = within(starts, 0, len(codes)) and within(sizes, 1, len(codes) + 1) and (starts + sizes <= len(codes)).all()
     expect(inside and within(codes, 0, _CATEGORY_CODES), "a node's categories do not exist")
+    if feature_types:
+        tested = _integers(tree, "split_indices")[nodes[_integers(tree, "left_children")[nodes] != -1]]
+        expect(all(feature_types[j] == "c" for j in tested), "a node tests the categories of a number")
 
 
 def _check_category_names(stored: dict[str, Any], n_features: int) -> None:
