@@ -2,10 +2,12 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.05
+_AHEAD = 2  # items for each thread
 _loaded: dict[str, Callable[[Any], Any]] = {}  # in a worker: the function of the current run
 _loading = threading.Lock()
 
@@ -54,38 +57,76 @@ class Workers:
         label: str,
         *,
         in_threads: bool = False,
+        done: Callable[[int, Result], None] | None = None,
     ) -> list[Result]:
-        """The results in the items' order. The function, with the model that it holds, reaches each worker once."""
-        results: Generator[Result]
+        """The results in the items' order. The function, with the model that it holds, reaches each worker once.
+
+        `done` is called here, with an item's position and its result, as soon as that is finished.
+        """
+        finished: Generator[tuple[int, Result]]
+        numbered = partial(_numbered, function)
         if self.scheduler is not None:
-            results = _on_cluster(function, items, self.scheduler)
-        elif in_threads or self.threads == 1 or count < 2:
-            results = map_in_threads(function, items, min(self.threads, count))
+            finished = _on_cluster(numbered, enumerate(items), self.scheduler)
+        elif self.threads == 1 or count < 2:
+            finished = (numbered(item) for item in enumerate(items))
+        elif in_threads:
+            finished = _in_threads(numbered, enumerate(items), self.threads)
         else:
-            results = _in_processes(function, items, self.n_jobs)
-        done: list[Result] = []
-        with closing(results), progress(label) as report:
-            for result in results:
-                done.append(result)
-                report(len(done) / count, lambda: f"{len(done):,} of {count:,}")
-        return done
+            finished = _in_processes(numbered, enumerate(items), self.n_jobs)
+        results: dict[int, Result] = {}
+        with closing(finished), progress(label) as report:
+            for position, result in finished:
+                results[position] = result
+                if done is not None:
+                    done(position, result)
+                report(len(results) / count, lambda: f"{len(results):,} of {count:,}")
+        return [results[position] for position in range(len(results))]
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
-    """The results in the items' order. When this ends early, the threads stop at their next look at a deadline."""
+def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
+    """The results in the items' order. With several threads, work starts a few items ahead."""
     if threads <= 1:
         yield from map(function, items)
         return
+    with _pool(threads) as pool:
+        waiting: deque[Future[Result]] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > _AHEAD * threads:
+                yield _first_finished([waiting.popleft()]).result()
+        for future in waiting:
+            yield _first_finished([future]).result()
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """When the block ends, the threads stop at their next look at a deadline."""
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(THIS_THREAD, "cancelled", cancelled))
     try:
-        for future in [pool.submit(function, item) for item in items]:
-            while wait([future], _POLL_SECONDS).not_done:
-                NEVER.check()
-            yield future.result()
+        yield pool
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _first_finished(futures: Collection[Future[Result]]) -> Future[Result]:
+    while not (finished := wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done):
+        NEVER.check()  # this thread may be a worker too
+    return finished.pop()
+
+
+def _in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
+    with _pool(threads) as pool:
+        running: set[Future[Result]] = set()
+        for item in items:
+            running.add(pool.submit(function, item))
+            if len(running) > threads:
+                running.remove(future := _first_finished(running))
+                yield future.result()
+        while running:
+            running.remove(future := _first_finished(running))
+            yield future.result()
 
 
 def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Generator[Result]:
@@ -94,21 +135,27 @@ def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], n_j
 
     # As an array, a large pickle is written to shared memory once, not sent with every item.
     run, pickled = uuid.uuid4().hex, np.frombuffer(cloudpickle.dumps(function), np.uint8)
-    yield from Parallel(n_jobs, return_as="generator")(delayed(_call)(run, pickled, item) for item in items)
+    yield from Parallel(n_jobs, return_as="generator_unordered")(delayed(_call)(run, pickled, item) for item in items)
 
 
 def _on_cluster(function: Callable[[Item], Result], items: Iterable[Item], scheduler: str) -> Generator[Result]:
     import cloudpickle
 
+    distributed = require("distributed", "dask")
     try:
-        client = require("distributed", "dask").Client(scheduler, set_as_default=False)
+        client = distributed.Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {first_line(error)}") from error
     with client:
         # A task, unlike scattered data, is computed again if the only worker that holds it dies.
         run, pickled = uuid.uuid4().hex, client.submit(bytes, cloudpickle.dumps(function), pure=False)
-        for future in [client.submit(_call, run, pickled, item, pure=False) for item in items]:
+        futures = [client.submit(_call, run, pickled, item, pure=False) for item in items]
+        for future in distributed.as_completed(futures, loop=client.loop):
             yield future.result()
+
+
+def _numbered(function: Callable[[Item], Result], item: tuple[int, Item]) -> tuple[int, Result]:
+    return item[0], function(item[1])
 
 
 def _call(run: str, pickled: Array | bytes, item: Any) -> Any:
