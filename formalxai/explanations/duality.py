@@ -1,7 +1,7 @@
 """AXps are the minimal hitting sets of the CXps, and the reverse. Enumeration and smallest sets both follow."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,11 +74,14 @@ def explanations(cache: CachedOracle, *, minimal_cxps: bool = True) -> Iterator[
             yield False, differs
 
 
-def smallest_axp(cache: CachedOracle) -> Array:
+def smallest_axp(cache: CachedOracle, barred: Sequence[int] = ()) -> Array:
+    """A smallest AXp among those without the `barred` features, of which there must be one."""
     seeds = HittingSets(cache.oracle.n_features)
+    for feature in barred:
+        seeds.avoid(np.arange(cache.oracle.n_features) == feature)
     while True:
         fixed = seeds.smallest(cache.deadline)
-        assert fixed is not None, "all features together are sufficient"
+        assert fixed is not None, "the features that are not barred are sufficient"
         if (differs := cache.ask(fixed)) is None:
             return fixed
         while differs is not None:  # disjoint CXps raise the lower bound fastest

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from formalxai.core.bitsets import pack, union, unpack
+from formalxai.core.decimals import readable
 from formalxai.core.errors import InputError
 from formalxai.core.runtime import Deadline
-from formalxai.core.schema import Array, Feature, show
-from formalxai.core.similarity import Neighbourhood
+from formalxai.core.schema import Array, Feature
+from formalxai.core.similarity import Neighbourhood, similar_predictions
+from formalxai.core.tables import Table
+from formalxai.models.black_box import BlackBox
 from formalxai.problems.problem import Problem
 
 
@@ -25,6 +28,14 @@ class Verdict(NamedTuple):
         return self.point is None
 
 
+class Population(NamedTuple):
+    """The user's own rows, which a guided sample is not, and what there is to tell predictions with."""
+
+    data: Table | None
+    predictions: Array | None  # of `data`, where they are at hand
+    black_box: BlackBox | None
+
+
 class Oracle(ABC):
     """Decides whether fixing a set of features guarantees one prediction (equation 1 of the Explanation Game).
 
@@ -35,6 +46,7 @@ class Oracle(ABC):
     scope: str
     prediction: Any
     near: Neighbourhood
+    population: Population
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -111,6 +123,18 @@ class Oracle(ABC):
     def witness(self, fixed: Array, deadline: Deadline) -> Verdict:
         """The same question, answered with a point."""
 
+    def keeps_prediction(self, predictions: Array) -> Array:
+        """Which of some predictions count as the instance's."""
+        return similar_predictions(self.near.similarity.prediction, predictions, self.prediction)
+
+    def keeps_prediction_at(self, points: Array) -> Array:
+        """The same for some points, which takes the population's black box."""
+        assert self.population.black_box is not None
+        if not len(points):
+            return np.zeros(0, bool)
+        predictions = self.population.black_box.predict(points, self.near.schema)
+        return self.keeps_prediction(predictions.astype(float) if predictions.dtype.kind == "f" else predictions)
+
     # What an oracle may offer besides. An algorithm asks for these, and never for the oracle's class.
 
     def candidates(self) -> Array:
@@ -126,7 +150,7 @@ class Oracle(ABC):
         return None
 
     def __repr__(self) -> str:
-        return f"<Oracle on the {self.scope}: {self.n_features} features, prediction {show(self.prediction)}>"
+        return f"<Oracle on the {self.scope}: {self.n_features} features, prediction {readable(self.prediction)}>"
 
 
 class ListingOracle(Oracle):

@@ -13,7 +13,7 @@ from formalxai.core.domains import Space
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.models.trees import TreeEnsemble
-from formalxai.oracles.base import Oracle, Verdict
+from formalxai.oracles.base import Oracle, Population, Verdict
 from formalxai.problems.grid import Grid
 from formalxai.problems.problem import M, Problem
 
@@ -27,6 +27,7 @@ class ModelOracle(Oracle, Generic[M]):
         self.problem = problem
         self.prediction = problem.prediction
         self.near = problem.near
+        self.population = Population(problem.data, None, problem.model.black_box)
 
     @abstractmethod
     def find_in(self, region: Space, deadline: Deadline) -> Array | None:
@@ -46,6 +47,13 @@ class ModelOracle(Oracle, Generic[M]):
 
     def witness(self, fixed: Array, deadline: Deadline) -> Verdict:
         return self._replayed(self.find_point(fixed, deadline))
+
+    def check_unchanged(self) -> None:
+        self.problem.model.check_unchanged()
+
+    def plateaus(self, feature: int) -> tuple[Array, Array] | None:
+        """Where the model is constant on stretches of a numeric feature: their first and their last values, sorted."""
+        return None
 
     def model_problem(self) -> Problem[M]:
         return self.problem
@@ -80,6 +88,11 @@ class GridOracle(ModelOracle[TreeEnsemble]):
     def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
         chosen = self.find_cells(fixed, deadline, order)
         return None if chosen is None else ~self.grid.allowed[1][chosen]
+
+    def plateaus(self, feature: int) -> tuple[Array, Array]:
+        cells = self.grid.cells
+        numbers = slice(cells.start[feature], cells.start[feature + 1] - 1)  # the last cell is NaN's
+        return np.sort(cells.low[numbers]), np.sort(cells.high[numbers])
 
     def candidates(self) -> Array:
         is_tested = np.array([len(tests) > 0 for tests in self.grid.model.tests_by_feature])

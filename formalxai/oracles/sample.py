@@ -11,7 +11,7 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import Neighbourhood, Similarity, as_similarity, require_tolerance, similar_predictions
 from formalxai.core.tables import Table, read_row, read_table, read_vector
-from formalxai.oracles.base import ListingOracle, Verdict
+from formalxai.oracles.base import ListingOracle, Population, Verdict
 
 _CHUNK_CELLS = 1 << 17
 
@@ -36,6 +36,7 @@ class SampleOracle(ListingOracle):
         prediction = np.ravel(prediction)[0]
         check_predictions(self._predictions, prediction, similarity)
         self.prediction = plain(prediction)
+        self.population = Population(self._rows, self._predictions, None)
         self.near = Neighbourhood(similarity, row.schema, row.points(0), self._rows.narrow | row.narrow)
 
         others = np.flatnonzero(~similar_predictions(similarity.prediction, self._predictions, prediction))

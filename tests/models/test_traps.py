@@ -195,6 +195,9 @@ def test_xgboost_reads_what_a_sparse_table_leaves_out_as_missing():
     table = sparse.csr_matrix(np.array([[-1.0], [0.0], [1.0], [2.0]] * 20))
     model = XGBClassifier().fit(table, [0, 1, 0, 1] * 20)
     assert (model.predict(table[1]), model.predict(table[1].toarray())) == (1, 0)
-    assert str(fx.find_axp(fx.model_oracle(model, table[1], data=table))) == "IF x0 is missing THEN prediction = 1"
+    assert (
+        str(fx.find_axp(fx.model_oracle(model, table[1], data=table)))
+        == "IF x0 is missing THEN prediction = 1 (within the data's ranges)"
+    )
     found = fx.PairwiseExplainer(model)(table[1], table[0])
     assert found.base_values + found.values.sum() == pytest.approx(model.predict_proba(table[1])[0, 1])

@@ -1,0 +1,116 @@
+"""Likely rules: short, with a bound on their precision from fresh points, and no proof."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from formalxai.core.boxes import box_of, hull, inside
+from formalxai.core.domains import LARGEST, Space
+from formalxai.core.errors import FormalXAIWarning, InputError, Option
+from formalxai.core.runtime import Deadline
+from formalxai.explanations.binomial import Demand, Evidence
+from formalxai.explanations.cached_oracle import no_explanation
+from formalxai.explanations.data_rules import SplitData
+from formalxai.explanations.proven_rules import ProvenBox, proven_rule
+from formalxai.explanations.rule import Rule, rule_of
+from formalxai.explanations.uniform_rules import Uniform
+from formalxai.explanations.wording import space_of
+from formalxai.oracles.base import Oracle
+from formalxai.oracles.on_model import on_model
+
+
+def likely_rule(oracle: Oracle, demand: Demand, over: str, avoided: list[int], seed: int, deadline: Deadline) -> Rule:
+    find = _over_data if over == "data" else _over_space
+    if (rule := find(oracle, demand, avoided, np.random.default_rng(seed), deadline)) is not None:
+        return rule
+    failure = f"No rule with a precision of {demand.precision:g} could be confirmed on fresh points"
+    advice = "More data, or a lower precision, may give one." if over == "data" else "A lower precision may give one."
+    if (model_oracle := on_model(oracle)) is not None:
+        warnings.warn(f"{failure}, so this is the proven rule. {advice}", FormalXAIWarning, stacklevel=3)
+        return proven_rule(model_oracle, avoided, deadline)
+    space = _space_of(oracle)
+    if oracle.refute(np.ones(oracle.n_features, bool), deadline) is not None:
+        raise no_explanation(oracle)
+    warnings.warn(f"{failure}, so this one holds only the instance. {advice}", FormalXAIWarning, stacklevel=3)
+    box = box_of(oracle.near.instance, space)
+    return rule_of(oracle, box, space, "Not a proof: this is only the instance, within the sample.", reach=box)
+
+
+def _over_data(
+    oracle: Oracle, demand: Demand, avoided: list[int], rng: np.random.Generator, deadline: Deadline
+) -> Rule | None:
+    if (data := oracle.population.data) is None:
+        raise InputError(
+            "A likely rule is measured on rows, and the oracle has none. Pass ",
+            Option("data", python="data to fx.model_oracle"),
+            ". Or, with bounded domains, use ",
+            Option("over", "uniform"),
+            ".",
+        )
+    space = _space_of(oracle)
+    rows = np.flatnonzero(inside(space, data.points()))
+    # Unless the space leaves rows of the data out, it has no part in the claim, and new rows may lie beyond it.
+    is_narrowed = len(rows) < len(data)
+    if not is_narrowed:
+        space = replace(space, low=np.full_like(space.low, -LARGEST), high=np.full_like(space.high, LARGEST))
+    split = SplitData(oracle, space, rows, rng)
+    for n_barred in range(len(avoided), -1, -1):
+        # Half of alpha goes to the attempt without any avoided feature, and the other attempts share the rest.
+        n_shares = 1 if not avoided else 2 if n_barred == len(avoided) else 2 * len(avoided)
+        if (found := split.confirmed_box(demand.shared_by(n_shares), avoided[:n_barred], deadline)) is not None:
+            box, evidence = found
+            where = f" {space_of(oracle)}" if is_narrowed else ""
+            standing = _standing(evidence, demand, f"covered rows like the data's{where}", "rows")
+            return rule_of(oracle, box, space, standing, reach=box if is_narrowed else None, precision=evidence.bound)
+        if _can_prove_without(oracle, avoided[:n_barred], deadline):
+            return None
+    return None
+
+
+def _can_prove_without(oracle: Oracle, features: list[int], deadline: Deadline) -> bool:
+    if not features or (model_oracle := on_model(oracle)) is None:
+        return False
+    return all(map(ProvenBox(model_oracle, deadline).drop, features))
+
+
+def _over_space(
+    oracle: Oracle, demand: Demand, avoided: list[int], rng: np.random.Generator, deadline: Deadline
+) -> Rule | None:
+    if oracle.population.black_box is None:
+        raise InputError(
+            "New points need a model to predict them, and there is only a table of predictions. Use ",
+            Option("over", "data"),
+            ".",
+        )
+    space = _space_of(oracle)
+    if (found := Uniform(oracle, space).confirmed_box(demand, avoided, rng, deadline)) is None:
+        return None
+    box, evidence = found
+    where = "within the data's ranges" if oracle.model_problem() is None else space_of(oracle)
+    standing = _standing(evidence, demand, f"covered points {where}, drawn uniformly", "points")
+    return rule_of(oracle, box, space, standing, reach=box, precision=evidence.bound)
+
+
+def _space_of(oracle: Oracle) -> Space:
+    """The feature space. A black box has none, so it gets what the data and the instance show."""
+    if (problem := oracle.model_problem()) is not None:
+        return problem.free
+    assert oracle.population.data is not None
+    instance = oracle.near.instance
+    space = hull(Space.observed(oracle.population.data), instance)
+    is_whole = np.array([getattr(column.dtype, "kind", "f") in "iu" for column in oracle.near.schema.columns])
+    is_whole &= np.isnan(instance) | (instance == np.floor(instance))
+    is_whole[list(space.listed)] = False
+    return replace(space, integer=is_whole)
+
+
+def _standing(evidence: Evidence, demand: Demand, population: str, unit: str) -> str:
+    decimals = max(1, math.ceil(-math.log10(1 - demand.precision)) - 1)
+    percent = math.floor(evidence.bound * 10 ** (decimals + 2)) / 10**decimals  # down, so that it stays a bound
+    confidence = f"{100 - 100 * demand.alpha:.10g}%"
+    return (
+        f"Not a proof: it holds for at least {percent:.{decimals}f}% of {population}, with {confidence} confidence. "
+        f"It held for {evidence.hits:,} of a sample of {evidence.total:,} fresh {unit}."
+    )

@@ -1,0 +1,123 @@
+"""What part some features, such as sex or race, play in one prediction."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formalxai.core.errors import FormalXAIWarning, InputError, Option, TimeLimitError
+from formalxai.core.featureset import FeatureSet
+from formalxai.core.schema import Array, Feature, printable
+from formalxai.explanations.cached_oracle import CachedOracle
+from formalxai.explanations.feature_sets import as_axp, as_cxp
+from formalxai.explanations.queries import positions_of, start
+from formalxai.explanations.relevance import mark_relevant
+from formalxai.explanations.wording import space_of
+from formalxai.oracles.base import Oracle
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProtectedAudit:
+    """The answers of `fx.audit_protected`, which describes them."""
+
+    features: tuple[str, ...]
+    change: FeatureSet | None
+    reason: FeatureSet | None
+    relevance: dict[str, bool | None]
+    space: str
+
+    @property
+    def flips(self) -> bool:
+        return self.change is not None
+
+    @property
+    def witness(self) -> Any:
+        return None if self.change is None else self.change.witness
+
+    @property
+    def avoidable(self) -> bool:
+        return self.reason is not None
+
+    @property
+    def relevant(self) -> bool | None:
+        if any(self.relevance.values()):
+            return True
+        return None if None in self.relevance.values() else False
+
+    def __repr__(self) -> str:
+        words = {True: "yes", False: "no", None: "undecided"}
+        relevance = ", ".join(f"{name} {words[answer]}" for name, answer in self.relevance.items())
+        lines = [
+            f"Protected: {', '.join(self.features)} ({self.space})",
+            f"  Changing them alone flips the prediction: {words[self.flips]}",
+            f"  Relevant, that is, part of some reason: {relevance}",
+            f"  A reason without them exists: {words[self.avoidable]}",
+            f"  {self.change if self.flips else self.reason}",
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def audit_protected(oracle: Oracle, features: Iterable[Feature], *, time_limit: float | None = 60) -> ProtectedAudit:
+    """Whether some features flip a prediction, whether they are relevant to it, and whether a reason avoids them.
+
+    A feature is relevant if it is in some AXp. That is far more common than a flip: it may matter only once other
+    features have changed too. A reason without the features exists exactly where they cannot flip the prediction.
+    None of this sees a proxy, which is another feature that carries the same information.
+
+    Parameters
+    ----------
+    oracle : Oracle
+        From `fx.model_oracle`, `fx.SampleOracle` or an explainer's `oracle`.
+    features : iterable of str or int
+        The protected features.
+    time_limit : float, optional
+        Seconds. Relevance that is undecided by then is None. An undecided flip raises `fx.UndecidedError`.
+
+    Returns
+    -------
+    ProtectedAudit
+        `flips` says whether changing these features alone can change the prediction. If so, `change` is a CXp among
+        them, and `witness` its point. `avoidable` says whether a reason without them exists. If so, `reason` is such
+        an AXp. `relevant` says whether any of them is relevant, and `relevance` says it of each, by name.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"degree": [0, 0, 1, 1], "male": [0, 1, 0, 1]})
+    >>> hired = fx.TruthTable(X, [0, 1, 1, 1])
+    >>> audit = fx.audit_protected(fx.model_oracle(hired, X[3:]), ["male"])
+    >>> audit.flips, audit.relevant, audit.reason.names
+    (False, True, ('degree',))
+    """
+    cache = start(oracle, time_limit)
+    positions = positions_of(oracle, features)
+    if not positions:
+        raise InputError(Option("features"), " is empty. Name at least one protected feature.")
+    protected = oracle.near.schema.mask(positions)
+    change = reason = None
+    relevant = np.zeros(oracle.n_features, bool)
+    if (differs := cache.ask(~protected)) is not None:
+        relevant |= cache.shrink_to_cxp(differs.copy())
+        change = as_cxp(cache.oracle, relevant, cache.deadline)
+    else:
+        reason = _reason_among(cache, cache.candidates & ~protected)
+
+    is_decided = np.ones(oracle.n_features, bool)
+    try:
+        mark_relevant(cache, relevant, protected)
+    except TimeLimitError:
+        is_decided = relevant | ~cache.candidates
+        message = "The time limit came before the relevance of every protected feature was decided."
+        warnings.warn(message, FormalXAIWarning, stacklevel=2)
+    names = oracle.feature_names
+    relevance = {names[j]: bool(relevant[j]) if is_decided[j] else None for j in positions}
+    return ProtectedAudit(tuple(relevance), change, reason, relevance, space_of(oracle))
+
+
+def _reason_among(cache: CachedOracle, fixed: Array) -> FeatureSet:
+    try:
+        cache.shrink_to_axp(fixed, np.arange(len(fixed)))
+    except TimeLimitError:
+        return as_axp(cache.oracle, fixed, minimal=False)
+    return as_axp(cache.oracle, fixed)

@@ -1,0 +1,147 @@
+"""The words of explanations. What is printed is true as it reads, over the space that it names."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from formalxai.core.boxes import Side, side_of
+from formalxai.core.decimals import exactly, grouped, readable, shortest_between
+from formalxai.core.domains import LARGEST, Space
+from formalxai.core.schema import Array, Column, plain, show
+from formalxai.core.similarity import Bins, describe, interval
+from formalxai.oracles.base import Oracle
+
+_SHARE_GIVEN_UP = 0.01  # of a range, so that its bound has fewer digits
+_SHARE_ADDED = 0.001  # to the range of a prediction, for the same end
+
+
+def space_of(oracle: Oracle) -> str:
+    """Over which points the oracle's answers hold. Every explanation ends with these words."""
+    problem = oracle.model_problem()
+    if problem is None:
+        return "within the sample"
+    declared = problem.free.declared
+    if declared.all():
+        return "within the declared domains"
+    if problem.data is not None:
+        return (
+            "within the declared domains, and else the data's ranges" if declared.any() else "within the data's ranges"
+        )
+    leaves_out_missing = (problem.model.takes_missing & ~problem.free.missing & ~declared).any()
+    values = "all values that are not missing" if leaves_out_missing else "all values"
+    return f"within the declared domains, and else for {values}" if declared.any() else f"for {values}"
+
+
+def implication(conditions: list[str], outcome: str) -> str:
+    return f"IF {' AND '.join(conditions)} THEN {outcome}" if conditions else f"ALWAYS {outcome}"
+
+
+def outcome_of(oracle: Oracle) -> str:
+    """What is guaranteed. A range is rounded outward here, since a narrower one would promise too much."""
+    operator, prediction = oracle.near.similarity.prediction, plain(oracle.prediction)
+    if operator is None or isinstance(operator, Bins):
+        return describe("prediction", operator, prediction)
+    if callable(operator):
+        return f"prediction ≈ {readable(prediction)}"
+    low, high = interval(operator, float(prediction))
+    if low == high:
+        text = readable(prediction)
+        is_exact = text.replace(",", "") == show(prediction)
+        return f"prediction = {text}" if is_exact else f"prediction is unchanged, at about {text}"
+    low, high = (
+        shortest_between(low, low - _room(low, high - low)),
+        shortest_between(high, high + _room(high, high - low)),
+    )
+    return f"{grouped(low)} ≤ prediction ≤ {grouped(high)}"
+
+
+def _room(bound: float, width: float) -> float:
+    return _SHARE_ADDED * min(width, abs(bound) or width)
+
+
+def fixed_condition(oracle: Oracle, feature: int) -> str:
+    """What it means that a feature is fixed. The range of a tolerance is rounded inward."""
+    near = oracle.near
+    low, own, high = (float(values[feature]) for values in (near.low, near.instance, near.high))
+    if not low < high or isinstance(near.operators[feature], Bins):
+        return near.condition(feature)
+    # Only the noise of adding the tolerance is given up, as in 0.30000000000000004.
+    room = 1e-6 * (high - low)
+    low, high = shortest_between(low, min(low + room, own)), shortest_between(high, max(high - room, own))
+    return f"{exactly(low)} ≤ {near.schema.names[feature]} ≤ {exactly(high)}"
+
+
+def rule_condition(oracle: Oracle, feature: int, box: Space, space: Space, *, may_narrow: bool) -> str:
+    """One side of a box. A bound at the edge of the space goes without saying.
+
+    What is proven of a box holds in a narrower one, which may have shorter bounds. A share of a box does not.
+    """
+    column, side, whole = oracle.near.schema.columns[feature], side_of(box, feature), side_of(space, feature)
+    if side.only_missing:
+        return f"{column.name} is missing"
+    if side.contains(whole._replace(missing=False)):
+        return f"{column.name} is not missing"
+    if side.values is None:
+        shown, at_hand = side, _values_at_hand(oracle, feature)
+        if may_narrow:
+            shown = _shortened(side, at_hand, bool(space.integer[feature]), _spelling(oracle, feature))
+        present = _range(column.name, shown, has_low=side.low > whole.low, has_high=side.high < whole.high)
+    else:
+        assert whole.values is not None
+        barred = np.setdiff1d(whole.values, side.values)
+        if len(barred) < len(side.values):
+            absent = _membership(column, barred, "≠", "not in")  # which a missing value would seem to meet
+            return absent if side.missing == whole.missing else f"({absent} and not missing)"
+        present = _membership(column, side.values, "=", "in")
+    return f"({present} or missing)" if side.missing else present
+
+
+def _membership(column: Column, codes: Array, for_one: str, for_several: str) -> str:
+    values = [show(column.value(code)) for code in codes.tolist()]
+    if len(values) == 1:
+        return f"{column.name} {for_one} {values[0]}"
+    return f"{column.name} {for_several} {{{', '.join(values)}}}"
+
+
+def _values_at_hand(oracle: Oracle, feature: int) -> Array:
+    """The instance's value, and those in the data."""
+    own, data = oracle.near.instance[feature : feature + 1], oracle.population.data
+    values = own if data is None else np.append(own, data.values[:, feature])
+    return np.asarray(values[np.isfinite(values)], float)
+
+
+def _range(name: str, side: Side, *, has_low: bool, has_high: bool) -> str:
+    low, high = exactly(side.low), exactly(side.high)
+    if low == high:
+        return f"{name} = {low}"
+    if has_low and has_high:
+        return f"{low} ≤ {name} ≤ {high}"
+    return f"{name} ≥ {low}" if has_low else f"{name} ≤ {high}"
+
+
+def _shortened(side: Side, at_hand: Array, is_integer: bool, spelled: Callable[[float], float]) -> Side:
+    """Each bound as the shortest decimal inside the range that gives up little of it, and no value at hand."""
+    kept = at_hand[side.allows(at_hand)]
+    if is_integer or (len(at_hand) > 1 and len(kept) > 0 and (at_hand == np.floor(at_hand)).all()):
+        return side._replace(low=float(np.ceil(side.low)), high=float(np.floor(side.high)))
+    low = shortest_between(spelled(side.low), spelled(kept.min(initial=side.low + _spare(side, side.low, kept))))
+    high = shortest_between(spelled(side.high), spelled(kept.max(initial=side.high - _spare(side, side.high, kept))))
+    return side._replace(low=low, high=high)
+
+
+def _spelling(oracle: Oracle, feature: int) -> Callable[[float], float]:
+    """From a number to the shortest decimal that its column stores as the same: 0.1 for float32's 0.10000000149."""
+    precision = oracle.near.schema.precision
+    kind = np.dtype(f"float{64 if precision is None else precision[feature]}").type
+    return lambda number: float(str(kind(number)))
+
+
+def _spare(side: Side, bound: float, kept: Array) -> float:
+    """How far a bound may move inward."""
+    if math.isinf(bound):
+        return 0.0
+    if max(-side.low, side.high) < LARGEST:
+        return _SHARE_GIVEN_UP * (side.high - side.low)
+    # The range has no width to go by. LightGBM puts its threshold for 0 at 1e-35.
+    return _SHARE_GIVEN_UP * max(abs(bound), float(np.abs(kept - bound).max(initial=0)), 1e-30)
