@@ -21,7 +21,10 @@ def oracle_for(problem: Problem[Any], backend: str = "auto") -> ModelOracle[Any]
     check_choice("backend", backend, BACKENDS)
     family = family_of(problem.model)
     if backend == "sat":
-        return family.sat_oracle(problem)
-    if backend in ("smt", "cvc5"):
-        return family.smt_oracle(problem, backend)
-    return family.oracle(problem)
+        oracle = family.sat_oracle(problem)
+    elif backend in ("smt", "cvc5"):
+        oracle = family.smt_oracle(problem, backend)
+    else:
+        oracle = family.oracle(problem)
+    oracle.nearest_search = family.nearest_search()
+    return oracle

@@ -7,7 +7,7 @@ from formalxai.core.domains import Space
 from formalxai.core.errors import Option, UnsupportedModelError
 from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
-from formalxai.oracles.on_model import ModelOracle
+from formalxai.oracles.on_model import ModelOracle, NearestSearch
 from formalxai.problems.problem import Problem
 from formalxai.shapley.scores import Scores
 
@@ -43,6 +43,10 @@ class Family(ABC, Generic[Model]):
 
     def smt_oracle(self, problem: Problem[Model], backend: str) -> ModelOracle[Model]:
         raise UnsupportedModelError(f"A {self.name} has no SMT formula. Use ", Option("backend", "auto"), ".")
+
+    def nearest_search(self) -> NearestSearch | None:
+        """The family's search for a counterfactual, whatever the back end. Without one, the region query serves."""
+        return None
 
     def cnf(self, problem: Problem[Model]) -> "TreeCnf":
         raise UnsupportedModelError(f"A {self.name} has no CNF. Export SMT-LIB instead.")

@@ -6,11 +6,12 @@ import numpy as np
 
 from formalxai.core.domains import Space
 from formalxai.core.schema import Array, Schema
+from formalxai.counterfactuals.linear import nearest_in_linear
 from formalxai.families.base import Family
 from formalxai.games.expectation import measure
 from formalxai.models.linear import LinearModel
 from formalxai.oracles.linear import LinearOracle
-from formalxai.oracles.on_model import ModelOracle
+from formalxai.oracles.on_model import ModelOracle, NearestSearch
 from formalxai.problems.problem import Problem
 from formalxai.shapley.scores import Scores, exact_scores
 
@@ -29,6 +30,9 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         from formalxai.oracles.smt import LinearSmtOracle
 
         return LinearSmtOracle(problem, backend)
+
+    def nearest_search(self) -> NearestSearch:
+        return nearest_in_linear
 
     def smt_formula(self, problem: Problem[LinearModel]) -> "SmtFormula":
         from formalxai.formulas.smt_linear import LinearFormula

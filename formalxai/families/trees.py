@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, cast
 
 from formalxai.core.domains import Space
 from formalxai.core.schema import Array, Schema
+from formalxai.counterfactuals.trees import nearest_in_trees
 from formalxai.families.base import Family
 from formalxai.formulas.cnf import TreeCnf
 from formalxai.formulas.integer_sums import whole_goals
 from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
-from formalxai.oracles.on_model import ModelOracle
+from formalxai.oracles.on_model import ModelOracle, NearestSearch
 from formalxai.oracles.search import SearchOracle
 from formalxai.oracles.tree import TreeOracle
 from formalxai.problems.grid import Grid
@@ -39,6 +40,9 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
         from formalxai.oracles.smt import TreeSmtOracle
 
         return TreeSmtOracle(problem, backend)
+
+    def nearest_search(self) -> NearestSearch:
+        return nearest_in_trees
 
     def cnf(self, problem: Problem[TreeEnsemble]) -> TreeCnf:
         return TreeCnf(Grid(problem), range(len(problem.model.nodes.roots)))

@@ -5,7 +5,8 @@ set of features leaves one kind of region; a rule, or the surroundings of a coun
 """
 
 from abc import abstractmethod
-from typing import Any, Generic, cast
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, cast
 
 import numpy as np
 
@@ -16,12 +17,16 @@ from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.base import Oracle, Population, Verdict
 from formalxai.problems.grid import Grid
 from formalxai.problems.problem import M, Problem
+from formalxai.problems.request import Progress, Request
+
+NearestSearch: TypeAlias = Callable[["ModelOracle[Any]", Request, Progress, Deadline], None]
 
 
 class ModelOracle(Oracle, Generic[M]):
     """A subclass needs only `find_in`. It may override `find_point` and `refute` with quicker ways."""
 
     scope = "model"
+    nearest_search: NearestSearch | None = None  # the search for a counterfactual, if the family has given it one
 
     def __init__(self, problem: Problem[M]) -> None:
         self.problem = problem

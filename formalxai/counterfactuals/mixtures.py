@@ -1,0 +1,230 @@
+"""The bound for linear models: the cheapest *mixture* of points that meets the goals on average.
+
+It is found by the simplex method, with each point made when it is needed (Dantzig and Wolfe, Operations Research 8,
+1960): under any multipliers of the goals, the best point is the best value of each feature on its own. That point's
+price, less what the multipliers pay for it, is a lower bound. So the bound is true however the simplex steps round.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formalxai.core.compiled import compiled, compiled_lean
+from formalxai.core.schema import Array
+
+IN_RANGE = -1  # in place of a pick
+_SHORTFALL, _SURPLUS, _POINT = range(3)  # the kinds of the simplex method's variables
+_MOST_PIVOTS = 5_000
+_CONVERGED = 1e-11
+
+
+class Terms(NamedTuple):
+    """A feature takes a number from its range, or a *pick*: a category, a missing value, or the instance's own value.
+
+    The *rows* are the route's goals and, last, the cap on the changes, to which every change adds -1.
+    """
+
+    origin: Array  # by feature; 0 where the instance has no number
+    per_unit: Array
+    flat: Array  # the price of any number from the range, besides that of its distance
+    whole: Array
+    power: int
+    slope: Array  # (features, rows)
+    pick_start: Array  # by feature, with one more for the end
+    pick_value: Array
+    pick_price: Array
+    pick_terms: Array  # (picks, rows)
+    own_pick: Array  # by feature, the pick of the instance's number, or IN_RANGE
+
+
+class Part(NamedTuple):
+    """A part of the request's space."""
+
+    low: Array
+    high: Array
+    is_open: Array  # by pick
+
+
+class Mixture(NamedTuple):
+    """Its points have `values`, which are `picks` or lie IN_RANGE."""
+
+    bound: float
+    shares: Array
+    values: Array  # (points, features)
+    picks: Array
+
+
+@compiled
+def cheapest_mixture(terms: Terms, part: Part, needs: Array, enough: float) -> Mixture:
+    """The bound is infinite if no mixture meets the `needs`. The work stops once the bound is above `enough`.
+
+    A first phase drives out a shortfall that is common to all rows, and a second lowers the price.
+    """
+    rows, features = len(needs), len(terms.origin)
+    values, picks = np.zeros((rows + 2, features)), np.zeros((rows + 2, features), np.int64)  # the last is a spare
+    inverse, kinds, prices = np.zeros((rows + 1, rows + 1)), np.full(rows + 1, _SURPLUS), np.zeros(rows + 1)
+    column, duals, rates = np.zeros(rows + 1), np.zeros(rows + 1), np.zeros(rows + 1)
+    bound = prices[rows] = _best_point(terms, part, needs, duals, 1.0, values[rows], picks[rows], column)
+    kinds[rows], worst = _POINT, 0
+    for row in range(rows + 1):
+        inverse[row, row], inverse[row, rows] = -1.0, column[row]
+        if row < rows and column[row] < column[worst]:
+            worst = row
+    is_short = column[worst] < 0 and bound < np.inf
+    if is_short:
+        for row in range(rows + 1):
+            rates[row] = -1.0 if row < rows else 0.0
+        _pivot(inverse, rates, worst)
+        kinds[worst] = _SHORTFALL
+
+    for _ in range(_MOST_PIVOTS if is_short else 0):
+        lowest = 0
+        for row in range(rows + 1):
+            duals[row] = column[row] = 0.0
+            for k in range(rows + 1):
+                duals[row] += inverse[k, row] * (1.0 * (kinds[k] == _SHORTFALL) if is_short else prices[k])
+            if row < rows and duals[row] < duals[lowest]:
+                lowest = row
+        kind, price = _SURPLUS, 0.0
+        if duals[lowest] < -1e-13:
+            column[lowest] = -1.0
+        else:
+            kind = _POINT
+            price = _best_point(terms, part, needs, duals, 0.0 if is_short else 1.0, values[-1], picks[-1], column)
+            least = 0.0 if is_short else price
+            for row in range(rows):
+                least -= max(duals[row], 0.0) * column[row]
+            if is_short and least > 0:
+                bound = np.inf
+            elif not is_short:
+                bound = max(bound, least)
+            if bound > enough or duals[rows] - (least if is_short else bound) <= _CONVERGED * abs(duals[rows]):
+                break
+        leaving = _leaving(inverse, column, rates)
+        if leaving < 0:
+            break
+        _pivot(inverse, rates, leaving)
+        is_short &= kinds[leaving] != _SHORTFALL
+        kinds[leaving], prices[leaving] = kind, price
+        for j in range(features):
+            values[leaving, j], picks[leaving, j] = values[-1, j], picks[-1, j]
+
+    shares = np.zeros(rows + 2)
+    for k in range(rows + 1):
+        shares[k] = max(inverse[k, rows], 0.0) if kinds[k] == _POINT else 0.0
+    return Mixture(bound, shares, values, picks)
+
+
+@compiled_lean
+def _best_point(
+    terms: Terms, part: Part, needs: Array, duals: Array, care: float, values: Array, picks: Array, column: Array
+) -> float:
+    """The point with the least price times `care`, less what the duals pay for its rows. Return its price, and leave
+    in `column` by how much it exceeds each need, and then a 1."""
+    rows, total = len(needs), 0.0
+    for row in range(rows):
+        column[row] = -needs[row]
+    column[rows] = 1.0
+    for j in range(len(values)):
+        least, price = np.inf, np.inf
+        for pick in range(terms.pick_start[j], terms.pick_start[j + 1]):
+            if part.is_open[pick]:
+                net = care * terms.pick_price[pick]
+                for row in range(rows):
+                    net -= max(duals[row], 0.0) * terms.pick_terms[pick, row]
+                if net < least:
+                    least, price, values[j], picks[j] = net, terms.pick_price[pick], terms.pick_value[pick], pick
+        if part.low[j] <= part.high[j]:
+            pull = 0.0
+            for row in range(rows):
+                pull += max(duals[row], 0.0) * terms.slope[j, row]
+            number = _best_number(terms, j, part.low[j], part.high[j], pull, care)
+            its_price = terms.flat[j] + (terms.per_unit[j] * abs(number - terms.origin[j])) ** terms.power
+            if care * its_price - pull * number + max(duals[rows - 1], 0.0) < least:
+                price, values[j], picks[j] = its_price, number, IN_RANGE
+        total += price
+        if price < np.inf:
+            for row in range(rows):
+                column[row] += terms.slope[j, row] * values[j] if picks[j] < 0 else terms.pick_terms[picks[j], row]
+            column[rows - 1] -= picks[j] == IN_RANGE
+    return total
+
+
+@compiled_lean
+def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, care: float) -> float:
+    """The number of a range with the least price times `care`, less `pull` for each unit."""
+    resistance, number = care * terms.per_unit[j] ** terms.power, terms.origin[j]
+    if terms.power == 2 and resistance > 0:
+        number += pull / (2 * resistance)
+    elif abs(pull) > resistance:
+        number = high if pull > 0 else low
+    return float(min(max(np.floor(number + 0.5) if terms.whole[j] else number, low), high))
+
+
+@compiled_lean
+def _leaving(inverse: Array, column: Array, rates: Array) -> int:
+    """The variable that reaches 0 first as a column enters. `rates` is left with how fast each falls."""
+    last, leaving, least = len(column) - 1, -1, np.inf
+    for k in range(last + 1):
+        rates[k] = size = 0.0
+        for row in range(last + 1):
+            rates[k] += inverse[k, row] * column[row]
+            size += abs(inverse[k, row] * column[row])
+        if rates[k] > 1e-11 * size and max(inverse[k, last], 0.0) / rates[k] < least:
+            leaving, least = k, max(inverse[k, last], 0.0) / rates[k]
+    return leaving
+
+
+@compiled_lean
+def _pivot(inverse: Array, rates: Array, leaving: int) -> None:
+    for row in range(len(rates)):
+        inverse[leaving, row] /= rates[leaving]
+        for k in range(len(rates)):
+            if k != leaving:
+                inverse[k, row] -= rates[k] * inverse[leaving, row]
+
+
+class Blend(NamedTuple):
+    """The mean of a mixture. It is a point of the space, and no dearer than the mixture, unless some `flaw` feature
+    mixes the pick `picks[flaw]` with others, or is IN_RANGE and not whole."""
+
+    point: Array
+    picks: Array
+    flaw: int
+
+
+@compiled
+def blend(terms: Terms, mixture: Mixture, max_changes: int) -> Blend:
+    """Of several flaws, the one with the highest price at stake is named."""
+    features, shares = len(terms.origin), mixture.shares
+    point, picks, stakes = np.empty(features), np.full(features, IN_RANGE), np.full(features, -1.0)
+    stays_in_part, changes = np.zeros(features, np.bool_), 0
+    for j in range(features):
+        heaviest, is_pure, is_numeric, low, high, mean = -1, True, True, np.inf, -np.inf, 0.0
+        for k in range(len(shares)):
+            if shares[k] > 0 and mixture.picks[k, j] >= 0 and (heaviest < 0 or shares[k] > shares[heaviest]):
+                heaviest = k
+        pick = IN_RANGE if heaviest < 0 else mixture.picks[heaviest, j]
+        for k in range(len(shares)):
+            if shares[k] > 0:
+                value = mixture.values[k, j]
+                is_pure &= mixture.picks[k, j] == pick
+                is_numeric &= mixture.picks[k, j] == IN_RANGE or mixture.picks[k, j] == terms.own_pick[j]
+                low, high, mean = min(low, value), max(high, value), mean + shares[k] * (value - terms.origin[j])
+        changes += not is_pure or pick == IN_RANGE or terms.pick_terms[pick, -1] != 0
+        if pick >= 0 and (is_pure or not is_numeric or terms.flat[j] > 0):
+            point[j], picks[j] = terms.pick_value[pick], pick
+            stakes[j] = -1.0 if is_pure else 1.0 + terms.flat[j] + terms.pick_price[pick]
+            continue
+        point[j], stays_in_part[j] = min(max(terms.origin[j] + mean, low), high), pick >= 0
+        if terms.whole[j] and abs(point[j] - np.rint(point[j])) > 1e-9:
+            stakes[j] = terms.per_unit[j]
+        elif terms.whole[j]:
+            point[j] = np.rint(point[j])
+    flaw = 0
+    for j in range(features):
+        if changes > max_changes and stays_in_part[j]:
+            picks[j], stakes[j] = terms.own_pick[j], 1.0 + terms.per_unit[j] * abs(point[j] - terms.origin[j])
+        if stakes[j] > stakes[flaw]:
+            flaw = j
+    return Blend(point, picks, flaw if stakes[flaw] >= 0 else -1)

@@ -1,0 +1,128 @@
+"""The nearest point for trees: local moves find a good one, and branch and bound proves it or finds a better."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from formalxai.core.runtime import Deadline
+from formalxai.core.schema import Array
+from formalxai.counterfactuals.boxes import new_box, new_remnant
+from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_of
+from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, descend, new_forks
+from formalxai.counterfactuals.moves import improve
+from formalxai.counterfactuals.tolls import new_tolls
+from formalxai.models.decisions import Goal
+from formalxai.models.trees import Gaps
+from formalxai.oracles.on_model import GridOracle, ModelOracle
+from formalxai.problems.request import Progress, Request
+from formalxai.problems.targets import Route, routes_to
+
+_HEAD_START = 20  # slices of the main search, before any goes to the lower bound
+_SLICES_FOR_ONE = 8  # after that, one in so many does
+_TRIES = 30
+STATS = np.zeros(4)
+
+
+def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
+    """The main search looks for anything cheaper than the best point. It proves nothing until it ends, so a second
+    one, with a small share of the time, rules out one lower limit after another."""
+    search = _Search(cast(GridOracle, oracle), request, progress)
+    for forest in search.forests:
+        search.move_from(forest, search.home)
+        deadline.check()
+    rising = search.raise_bound()
+    for count, _ in enumerate(search.sweep(np.inf)):
+        if count >= _HEAD_START and count % _SLICES_FOR_ONE == 0:
+            next(rising)
+        if progress.bound >= progress.total:
+            break
+        deadline.check()
+    progress.bound = progress.total
+
+
+class _Search:
+    """The tables of one request. Each sweep has scratch space of its own."""
+
+    def __init__(self, oracle: GridOracle, request: Request, progress: Progress) -> None:
+        self._grid, self._request, self._progress = oracle.grid, request, progress
+        self._choices = choices_of(self._grid, request)
+        self._routes = routes_to(request.problem, request.target, self._grid.model.goal_slack)
+        self.forests = [forest_of(self._grid, route, [self._gaps(goal) for goal in route]) for route in self._routes]
+        self._rejected: set[bytes] = set()
+
+        prices, starts = self._choices.spends[PRICE], self._choices.start[:-1]
+        finite = np.where(np.isfinite(prices), prices, 0.0)
+        self._dearest = 2 * float(np.maximum.reduceat(finite, starts).sum()) + 1  # above any total
+        self._is_counting = bool((finite == np.floor(finite)).all() and self._dearest < 2**53)
+        self.home = np.lexsort((*self._choices.spends[::-1], self._grid.cells.feature))[starts]
+
+    def raise_bound(self) -> Iterator[None]:
+        while True:
+            bound, best = self._progress.bound, min(self._progress.total, self._dearest)
+            yield from self.sweep(bound + (best - bound) / 3)
+            yield
+
+    def sweep(self, ceiling: float) -> Iterator[None]:
+        """Find the best point up to a total, if it is an improvement. Yield after each slice of the work."""
+        for route, forest in zip(self._routes, self.forests, strict=True):
+            yield from self._descend(route, forest, ceiling)
+        self._progress.bound = max(self._progress.bound, min(ceiling, self._progress.total))
+
+    def move_from(self, forest: Forest, start: Array) -> None:
+        chosen = start.copy()
+        if improve(forest, self._choices, self._limits(np.inf), chosen, self.home, _TRIES) < self._progress.total:
+            self._offer(chosen)
+
+    def _descend(self, route: Route, forest: Forest, ceiling: float) -> Iterator[None]:
+        choices = self._choices
+        box, remnant = new_box(forest, choices), new_remnant(forest, choices)
+        tolls = new_tolls(forest, choices, _size_of_sums(forest))
+        forks, spurious = new_forks(choices, tolls), False
+        for count in itertools.count(1):
+            status = descend(forest, choices, box, remnant, tolls, forks, self._limits(ceiling), spurious)
+            if status == NONE:
+                STATS[:] += forks.stats
+                return
+            if status == FOUND or (status == CLOSE and self._settles(route, box.cheapest)):
+                self._offer(box.cheapest)
+                self.move_from(forest, box.cheapest)
+            elif forks.hint[0] >= 0 and count % (1 + int(count**0.5)) == 0:
+                self.move_from(forest, forks.hint)
+            spurious = status == CLOSE
+            yield
+
+    def _limits(self, ceiling: float) -> Array:
+        most = min(ceiling, self._progress.to_beat, self._dearest)
+        return np.array([np.floor(most) if self._is_counting else most, self._request.max_changes])
+
+    def _offer(self, chosen: Array) -> None:
+        self._progress.offer(self._choices.value[chosen], float(self._choices.spends[PRICE, chosen].sum()))
+
+    def _settles(self, route: Route, chosen: Array) -> bool:
+        """Put a close call to the user's model."""
+        if (key := chosen.tobytes()) in self._rejected:
+            return False
+        point, request = self._choices.value[chosen], self._request
+        if request.target is None:
+            is_wanted = request.problem.referee.settles(route[0], point)
+        else:
+            is_wanted = bool(request.accepts(point[None])[0])
+        if not is_wanted:
+            self._rejected.add(key)
+        return is_wanted
+
+    def _gaps(self, goal: Goal) -> Gaps:
+        target, model = self._request.target, self._grid.model
+        if target is None or not model.is_exact:
+            return self._grid.gaps(goal)
+        # A single tree's goal is a leaf that is not similar, so call similar whatever misses the target.
+        return model.leaf_gaps(goal, None, lambda outcome, _: not target.holds(np.array([outcome]))[0])
+
+
+def _size_of_sums(forest: Forest) -> float:
+    """A bound on the magnitudes of the leaves of any point that reaches a goal, summed. Those that are negative cannot
+    outweigh the goal and those that are positive."""
+    highest = np.maximum.reduceat(forest.upper, forest.roots).clip(0).sum(axis=0)
+    return float((2 * highest + 2 * np.abs(forest.low)).max())

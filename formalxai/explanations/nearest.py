@@ -1,0 +1,95 @@
+"""Run the search for a nearest point, and put what it finds to the user's model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formalxai.core.decimals import shortest_between
+from formalxai.core.errors import TimeLimitError, UndecidedError
+from formalxai.core.runtime import Deadline, WorkLimit
+from formalxai.core.schema import Array
+from formalxai.counterfactuals.regions import nearest_by_regions
+from formalxai.oracles.base import Oracle, Verdict
+from formalxai.oracles.on_model import ModelOracle, on_model
+from formalxai.problems.costs import cost_of
+from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
+
+_SHARES_ADDED = (1e-4, 1e-6, 1e-9)  # to a move, so that its end has fewer digits
+_CHECKS_FOR_A_WITNESS = 200
+
+
+class Replay(NamedTuple):
+    """What the user's model says of the nearest point, and of one just beyond it whose numbers are short."""
+
+    exact: Verdict
+    short: Verdict
+
+
+def search(oracle: ModelOracle[Any], request: Request, deadline: Deadline) -> Progress:
+    """The nearest point or, if the search cannot end, the best so far. Without any, it raises."""
+    progress = Progress()
+    try:
+        _run(oracle, request, progress, deadline)
+        progress.is_complete = True
+    except UndecidedError:
+        if progress.point is None:
+            raise
+    return progress
+
+
+def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline: Deadline) -> Array:
+    """Where a feature's price does not grow with its distance, as with L0, let it still go no further than it must."""
+    cost, usual = request.cost, cost_of(request.problem)
+    is_loose = cost.changes(point) & ((cost.jumps & ~usual.jumps) | (cost.per_unit == 0))
+    progress = Progress(point, usual.total(point))
+    if is_loose.any():
+        with suppress(TimeLimitError, UndecidedError):
+            narrowed = replace(request, space=pinned(request.space, ~is_loose, point), cost=usual)
+            _run(oracle, narrowed, progress, deadline)
+    assert progress.point is not None
+    return progress.point
+
+
+def replay(request: Request, point: Array) -> Replay:
+    points = np.array([*(_shortened(request, point, share) for share in _SHARES_ADDED), point])
+    predictions = request.problem.referee.predict(points)
+    is_wanted = request.wants(predictions)
+    if not is_wanted[-1]:
+        raise UndecidedError(
+            "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
+        )
+    shortest = int(is_wanted.argmax())
+    return Replay(Verdict(point, predictions[-1]), Verdict(points[shortest], predictions[shortest]))
+
+
+def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:
+    """A counterexample that changes these features, and moves them no further than it must, in short numbers.
+
+    The work is capped, so where many features are free it may be merely a near one.
+    """
+    if (reasoner := on_model(oracle)) is not None:
+        problem = reasoner.problem
+        region, cost = problem.region(~free), cost_of(problem)
+        for space in (in_whole_steps(problem, region), region):
+            request, progress = Request(problem, space, cost, None, len(free)), Progress()
+            with suppress(UndecidedError):
+                _run(reasoner, request, progress, WorkLimit(deadline, _CHECKS_FOR_A_WITNESS))
+            if progress.point is not None:
+                return replay(request, progress.point).short
+    return oracle.witness(~free, deadline)
+
+
+def _run(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
+    (oracle.nearest_search or nearest_by_regions)(oracle, request, progress, deadline)
+
+
+def _shortened(request: Request, point: Array, share: float) -> Array:
+    """Each number that has moved, as the shortest decimal that moves at most this share further."""
+    space, origin, short = request.space, request.cost.origin, point.copy()
+    for j in np.flatnonzero(request.cost.changes(point) & ~np.isnan(point) & ~space.integer).tolist():
+        if j not in space.listed:
+            further = point[j] + share * (point[j] - np.nan_to_num(origin[j]))
+            short[j] = shortest_between(point[j], min(max(further, space.low[j]), space.high[j]))
+    return request.problem.schema.rounded(short)

@@ -1,0 +1,81 @@
+"""A request for the nearest point with a wanted prediction, and how far the search for it has come."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from formalxai.core.domains import Space
+from formalxai.core.schema import Array
+from formalxai.problems.costs import Cost
+from formalxai.problems.problem import Problem
+from formalxai.problems.targets import Target
+
+TIE = 1e-9  # totals that differ by less than this share count as equal. It is far above the rounding of their sums
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Of the points of `space` that change at most `max_changes` features and get a wanted prediction, the cheapest.
+
+    Everything is in codes. `space` lies within the problem's feature space: a fixed feature has one value in it, and
+    one that moves in whole steps is `integer`. Without a `target`, any prediction that is not similar is wanted.
+    """
+
+    problem: Problem[Any]
+    space: Space
+    cost: Cost
+    target: Target | None
+    max_changes: int
+
+    def wants(self, predictions: Array) -> Array:
+        if self.target is None:
+            return self.problem.referee.are_others(predictions)
+        return self.target.holds(predictions)
+
+    def accepts(self, points: Array) -> Array:
+        """For each point, whether the user's own model gives it a wanted prediction."""
+        return self.wants(self.problem.referee.predict(points))
+
+
+def in_whole_steps(problem: Problem[Any], space: Space) -> Space:
+    """The space in which a column of whole numbers has only those, unless the user has declared its domain."""
+    instance = np.nan_to_num(problem.instance)
+    is_whole = problem.spread.whole & ~space.declared & (instance == np.floor(instance))
+    stepped = replace(space, integer=space.integer | is_whole)
+    low, high = stepped.inward(slice(None), space.low, space.high)
+    return replace(stepped, low=low, high=high)
+
+
+def pinned(space: Space, features: Array, point: Array) -> Space:
+    """The space in which the marked features have just the values of a point."""
+    absent = np.isnan(point)
+    listed = {j: point[j : j + 1][~absent[j : j + 1]] if features[j] else values for j, values in space.listed.items()}
+    return replace(
+        space,
+        low=np.where(features, np.where(absent, np.inf, point), space.low),
+        high=np.where(features, np.where(absent, -np.inf, point), space.high),
+        missing=np.where(features, absent, space.missing),
+        listed=listed,
+    )
+
+
+@dataclass
+class Progress:
+    """The best point so far, and a total below which there is none. A search fills it in as it goes, so it is still
+    true when a time limit ends that search."""
+
+    point: Array | None = None
+    total: float = math.inf
+    bound: float = 0.0
+    is_complete: bool = False
+
+    @property
+    def to_beat(self) -> float:
+        """The highest total that would be an improvement."""
+        return self.total * (1 - TIE) if self.total > 0 else -1.0
+
+    def offer(self, point: Array, total: float) -> None:
+        if total < self.total:
+            self.point, self.total = point, total
