@@ -23,7 +23,7 @@ def choose_form(contents: Contents, values: Array, schema: Schema, like: Schema 
     container = _container(contents, schema, earlier, conform)
     is_own_array = container == contents.container == "array" and contents.own is not None and not conform
     if is_own_array and contents.body.dtype.kind in "iufb" and (earlier is None or earlier.is_plain):
-        return _array_form(len(schema), contents.body.dtype)
+        return _as_wide_as(earlier, _array_form(len(schema), contents.body.dtype), schema)
 
     own = contents.storages()
     wanted = [None] * len(own) if like is None else _wanted(like)
@@ -33,11 +33,26 @@ def choose_form(contents: Contents, values: Array, schema: Schema, like: Schema 
             for *parts, column in zip(own, wanted, schema.columns, strict=True)
         ]
     else:
+        if earlier is None and not conform and any(storage.is_narrow for storage in own):
+            # The model's float64 is only a default, and beside narrow floats it would raise their precision.
+            wanted = [None if j not in schema.categorical else storage for j, storage in enumerate(wanted)]
         storages = _adopted(own, wanted, values, schema, is_typed=contents.own is not None, conform=conform)
-    if earlier is not None and container == earlier.container:
-        return Form(container, tuple(storages), earlier.header, earlier.sparse_type, conform)
+    if earlier is not None:
+        form = Form(container, tuple(storages), earlier.header, earlier.sparse_type, conform)
+        return _as_wide_as(earlier, form, schema)
     sparse_type = type(contents.own) if container == "sparse" else None
     return Form(container, tuple(storages), _header(contents, schema, container), sparse_type, conform)
+
+
+def _as_wide_as(earlier: Form | None, form: Form, schema: Schema) -> Form:
+    """Rows may have integers by chance where the data has floats. They get floats, so that the space keeps its own."""
+    if earlier is None or earlier is form:
+        return form
+    storages = list(form.storages)
+    for j, (own, wanted) in enumerate(zip(form.storages, earlier.storages, strict=True)):
+        if own.is_whole and not wanted.is_whole and schema.columns[j].categories is None:
+            storages[j] = wanted if wanted.number_type == form.float_types[j] else plain_storage(form.float_types[j])
+    return form if tuple(storages) == form.storages else replace(form, storages=tuple(storages))
 
 
 @lru_cache(maxsize=32)
@@ -136,7 +151,7 @@ def _keeps_precision(own: Storage, wanted: Storage, is_typed: bool, may_narrow: 
     if wanted.is_whole or (own.is_narrow, own.number_type) == (wanted.is_narrow, wanted.number_type):
         return False
     if wanted.is_narrow:
-        return is_typed or not may_narrow
+        return (is_typed and not own.is_object) or not may_narrow
     return own.is_narrow
 
 

@@ -126,7 +126,8 @@ class Schema:
 
         values, form = self.values(point), self.form
         if form is not None and form.is_narrow and not self.categorical:
-            values = values.astype(np.result_type(*form.float_types))  # so that a model computes on it as on the table
+            narrow = values.astype(np.result_type(*form.float_types))  # a model then computes as it does on the table
+            values = narrow if np.array_equal(narrow, values, equal_nan=True) else values
         return pd.Series(values, index=list(self.names)) if self.named else values
 
     def decode(self, points: Array) -> Any:

@@ -135,7 +135,7 @@ def _align(contents: Contents, target: Schema, what: str) -> tuple[Contents, Sch
     if names is not None and target.named and tuple(names) == target.names:
         return contents, target
     known = list(target.names) if target.named else None if target.labels is None else numbers
-    if names is not None and known is not None and set(known) == set(numbers) <= set(names):
+    if names is not None and known is not None and sorted(known) == sorted(numbers) == sorted(names):
         return contents.columns(match_names(known, names, what)), target  # here 0, 1, 2 are names on both sides
     if names == [str(j) for j in range(len(names or ()))] and not isinstance(contents.header[0], str):
         names = None  # pandas made them up

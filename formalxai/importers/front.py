@@ -29,7 +29,7 @@ class Front:
 
     def output(self, points: Array) -> Table:
         """What the model is handed for these points, by the pipeline's own arithmetic."""
-        table = self.anatomy.transform(self.asked.decode(points.copy()))
+        table = self.anatomy.transform(self.asked.decode(self._without_unread(points)))
         return read_table(table, "The pipeline's output", like=self.inputs)
 
     def transform(self, points: Array) -> Array:
@@ -49,6 +49,7 @@ class Front:
         form = self.asked.form
         if form is None:
             return points
+        points = self._without_unread(points)
         points = self.asked.rounded(points.clip(-largest(form.precision), largest(form.precision)))
         for j in self.whole_numbers:
             whole = np.rint(points[:, j]).clip(*form.storages[j].limits)
@@ -92,6 +93,10 @@ class Front:
         fractional = np.vstack([points, points[:1]])
         fractional[-1, integers] = 0.5
         return not np.array_equal(self.transform(points), self.transform(fractional)[:-1], equal_nan=True)
+
+    def _without_unread(self, points: Array) -> Array:
+        """A column that no step reads may hold text or dates, so not every number is a code there. 0 always is."""
+        return np.where([column.dtype is None for column in self.schema.columns], 0.0, points)
 
     def _numbers(self) -> list[int]:
         return [

@@ -17,7 +17,8 @@ from formalxai.core.errors import InputError, UndecidedError
 from formalxai.models.anatomy import library_of
 
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
-_PRIVATE_STATE = ("_Booster", "_predictors", "_fit_X", "steps")
+_STATE = ("_Booster", "_predictors", "_fit_X", "steps", "estimators_", "tree_")  # also in a subclass of the user's
+_FITTED_COPIES = ("best_estimator_", "estimator_", "estimators_", "transformers_", "calibrated_classifiers_")
 _SMALL_BYTES = 8_192  # an array up to this size is compared by its content too
 
 
@@ -49,10 +50,10 @@ class FitWatch:
 
 class _PartWatch:
     def __init__(self, part: Any) -> None:
-        self._attributes = vars(part)
+        self._attributes = {} if inspect.isfunction(part) else vars(part)
         self._names = [name for name, value in self._attributes.items() if _is_fitted_state(part, name, value)]
         self._values = [self._attributes[name] for name in self._names]
-        self._probes = [*_booster_probes(part), *filter(None, map(_content_probe, self._values))]
+        self._probes = [*_outside_probes(part), *filter(None, map(_content_probe, self._values))]
         self._readings = [probe() for probe in self._probes]
 
     def is_unchanged(self) -> bool:
@@ -61,10 +62,10 @@ class _PartWatch:
 
 
 def _is_fitted_state(part: Any, name: str, value: Any) -> bool:
-    if _is_model(value):
+    if library_of(part) in _LIBRARIES:
+        return name.endswith("_") or name in _STATE
+    if _is_model(value) or name in _STATE:
         return True
-    if any(base.__module__.partition(".")[0] in _LIBRARIES and "fit" in vars(base) for base in type(part).__mro__):
-        return name.endswith("_") or name in _PRIVATE_STATE
     # The user's own class may count its calls or log its inputs, which is no refit.
     return name.endswith("_") and isinstance(value, np.ndarray | float)
 
@@ -82,8 +83,11 @@ def _length_and_ends(items: list[Any]) -> tuple[int, ...]:
     return (len(items), id(items[0]), id(items[-1])) if items else ()
 
 
-def _booster_probes(part: Any) -> list[Callable[[], object]]:
-    """Boosters keep their trees outside Python."""
+def _outside_probes(part: Any) -> list[Callable[[], object]]:
+    """Readings of what is no attribute: the models that a function's variables are bound to, and a booster's trees."""
+    if inspect.isfunction(part):
+        names = [name for name, value in referred_to(part).items() if _is_model(value)]
+        return [lambda: [id(value) for value in map(referred_to(part).get, names)]] if names else []
     if library_of(part) == "catboost" and part.is_fitted():
         return [lambda: (part.tree_count_, part.get_metadata().get("model_guid"))]
     if _is_booster(part):
@@ -101,20 +105,31 @@ def _fitted_parts(model: Any, seen: set[int]) -> Iterator[Any]:
     elif isinstance(model, partial):
         inside = [model.func, *filter(_is_model, (*model.args, *model.keywords.values()))]
     elif inspect.isfunction(model):
+        yield model
         inside = list(filter(_is_model, referred_to(model).values()))
     elif hasattr(model, "__dict__"):
         yield model
-        inside = [held for value in vars(model).values() for held in _held_models(value)]
+        inside = _held_models(model)
     else:
         return
     for part in inside:
         yield from _fitted_parts(part, seen)
 
 
-def _held_models(value: Any) -> list[Any]:
-    if _is_named_steps(value):
-        return [entry[1] for entry in value if _is_model(entry[1])]
-    return [value] if _is_model(value) else []
+def _held_models(model: Any) -> list[Any]:
+    """A library's wrapper fits copies of the estimators that it is given, so the user is free to refit those."""
+    attributes = vars(model)
+    if library_of(model) in _LIBRARIES and "n_estimators" in attributes and "estimators_" in attributes:
+        return []  # a forest's trees are its own, and too many to look at
+    if library_of(model) in _LIBRARIES and any(name in attributes for name in _FITTED_COPIES):
+        attributes = {name: value for name, value in attributes.items() if name.endswith("_")}
+    held = []
+    for value in attributes.values():
+        if _is_named_steps(value):
+            held += [entry[1] for entry in value]
+        else:
+            held += value if isinstance(value, list) and value and _is_model(value[0]) else [value]
+    return list(filter(_is_model, held))
 
 
 def _is_named_steps(value: Any) -> bool:
@@ -123,7 +138,7 @@ def _is_named_steps(value: Any) -> bool:
 
 
 def _is_model(value: Any) -> bool:
-    return hasattr(type(value), "fit") or hasattr(type(value), "predict")
+    return any(hasattr(type(value), method) for method in ("fit", "predict", "predict_proba"))
 
 
 def _is_booster(part: Any) -> bool:

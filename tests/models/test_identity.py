@@ -9,7 +9,13 @@ import numpy as np
 import pytest
 import xgboost
 from catboost import CatBoostClassifier
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -91,6 +97,25 @@ def test_a_model_behind_a_function_is_watched_too():
     for explainer in explainers:
         with pytest.raises(fx.FormalXAIError, match="refitted"):
             explainer(X[:1])
+
+
+def test_a_function_whose_model_is_replaced_is_noticed():
+    model = DecisionTreeClassifier().fit(X, Y)
+    black_box = as_black_box(lambda rows: model.predict(rows))
+    model = DecisionTreeClassifier().fit(X, OTHER)
+    with pytest.raises(fx.FormalXAIError, match="refitted"):
+        black_box.check_unchanged()
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda tree: GridSearchCV(tree, {}, cv=2), BaggingClassifier, lambda tree: VotingClassifier([("a", tree)])]
+)
+def test_refitting_what_a_wrapper_has_copied_is_no_change(wrap):
+    template = DecisionTreeClassifier().fit(X, Y)
+    explainer = fx.PairwiseExplainer(wrap(template).fit(X, Y), X, output="prediction")
+    before = explainer(X[:1]).values
+    refit(template)
+    assert np.array_equal(explainer(X[:1]).values, before)
 
 
 def test_functions_differ_by_their_code_and_their_variables():
