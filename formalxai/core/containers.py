@@ -50,7 +50,7 @@ class Contents:
         if not isinstance(self.body, np.ndarray):
             return tuple(self._storage(j, dtype) for j, dtype in enumerate(self.body.dtypes))
         if self.body.dtype.kind in "iufb":
-            return (plain_storage(self.body.dtype),) * self.body.shape[1]
+            return (plain_storage(self.body.dtype),) * int(self.body.shape[1])
         return tuple(self._storage(j, self.body.dtype) for j in range(self.body.shape[1]))
 
     def by_number(self) -> "Contents":

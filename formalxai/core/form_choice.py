@@ -26,11 +26,11 @@ def choose_form(contents: Contents, values: Array, schema: Schema, like: Schema 
         return _as_wide_as(earlier, _array_form(len(schema), contents.body.dtype), schema)
 
     own = contents.storages()
-    wanted = [None] * len(own) if like is None else _wanted(like)
+    wanted: list[Storage | None] = [None] * len(own) if like is None else _wanted(like)
     if container == contents.container and contents.own is not None and not conform:
         storages = [
-            _completed(*parts, column.categories is not None, earlier is not None)
-            for *parts, column in zip(own, wanted, schema.columns, strict=True)
+            _completed(mine, theirs, is_categorical=column.categories is not None, is_users=earlier is not None)
+            for mine, theirs, column in zip(own, wanted, schema.columns, strict=True)
         ]
     else:
         if earlier is None and not conform and any(storage.is_narrow for storage in own):
@@ -94,7 +94,7 @@ def _wanted(like: Schema) -> list[Storage | None]:
     return [None if column.dtype is None else column.storage for column in like.columns]
 
 
-def _completed(own: Storage, wanted: Storage | None, is_categorical: bool, is_users: bool) -> Storage:
+def _completed(own: Storage, wanted: Storage | None, *, is_categorical: bool, is_users: bool) -> Storage:
     """A column of a real table. `is_users` says that `wanted` is from the user's data, and not from the model."""
     if wanted is None or (own.number_type is not None and not own.is_object and not wanted.is_category):
         return own

@@ -31,6 +31,7 @@ class Storage:
     @cached_property
     def number_type(self) -> np.dtype[Any] | None:
         """The NumPy type that has the same numbers, if there is one."""
+        found: Any
         if self.scalar is not None:
             found = np.dtype(self.scalar)
         elif self.is_polars:

@@ -160,7 +160,7 @@ def _converted(objects: Any, storage: Storage) -> Any:
 
 
 def _are_numbers(values: Array) -> bool:
-    return all(isinstance(value, Real) and abs(value) <= EXACT_INTEGERS for value in values.tolist())
+    return all(isinstance(value, Real) and abs(float(value)) < EXACT_INTEGERS for value in values.tolist())
 
 
 def _scalar(number: float, storage: Storage) -> Any:

@@ -136,7 +136,8 @@ def _follow(step: Any, traces: list[_Trace], columns: list[Column], read: set[in
             traces = _follow(inner, traces, columns, read)
         return traces
     if name == "ColumnTransformer":
-        return [trace for part in step.transformers_ for trace in _follow_part(step, *part[:2], traces, columns, read)]
+        parts = (_follow_part(step, key, part, traces, columns, read) for key, part, _ in step.transformers_)
+        return [trace for found in parts for trace in found]
     read.update(trace.source for trace in traces)
     if name in _SCALERS:
         return _scaled(traces)
