@@ -54,6 +54,10 @@ class Family(ABC, Generic[Model]):
     def smt_formula(self, problem: Problem[Model]) -> "SmtFormula":
         raise UnsupportedModelError(f"A {self.name} has no SMT formula.")
 
+    def plain_form(self, model: Model, schema: Schema, as_classes: bool) -> dict[str, Any]:
+        """The model as a certificate holds it. `as_classes` asks that each distinct prediction be a class."""
+        raise UnsupportedModelError(f"A {self.name} has no certificates.")
+
     def pairwise(self, model: Model, margin: int, rows: Array, references: Array) -> Scores:
         """For each pair, the exact Shapley values of one margin, and that margin at the reference."""
         raise NotImplementedError

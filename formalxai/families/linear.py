@@ -8,6 +8,7 @@ from formalxai.core.domains import Space
 from formalxai.core.schema import Array, Schema
 from formalxai.counterfactuals.linear import nearest_in_linear
 from formalxai.families.base import Family
+from formalxai.formulas.plain_forms import PlainForm, linear_form
 from formalxai.games.expectation import measure
 from formalxai.models.linear import LinearModel
 from formalxai.oracles.linear import LinearOracle
@@ -38,6 +39,9 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         from formalxai.formulas.smt_linear import LinearFormula
 
         return LinearFormula(problem)
+
+    def plain_form(self, model: LinearModel, schema: Schema, as_classes: bool) -> PlainForm:
+        return linear_form(model, schema)
 
     def pairwise(self, model: LinearModel, margin: int, rows: Array, references: Array) -> Scores:
         values = np.empty(rows.shape)

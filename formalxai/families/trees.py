@@ -8,6 +8,7 @@ from formalxai.counterfactuals.trees import nearest_in_trees
 from formalxai.families.base import Family
 from formalxai.formulas.cnf import TreeCnf
 from formalxai.formulas.integer_sums import whole_goals
+from formalxai.formulas.plain_forms import PlainForm, ensemble_form, single_tree_form
 from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.on_model import ModelOracle, NearestSearch
@@ -53,6 +54,9 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
         grid = Grid(problem)
         return TreeFormula(grid, whole_goals(grid))
 
+    def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
+        return ensemble_form(model, schema)
+
     def pairwise(self, model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
         return pairwise_scores(model, margin, rows, references)
 
@@ -73,6 +77,9 @@ class SingleTrees(Ensembles, model=SingleTree):
 
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
         return TreeOracle(problem)
+
+    def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
+        return single_tree_form(cast(SingleTree, model), schema, as_classes)
 
     def expectation(
         self, model: TreeEnsemble, output: str, column: int, point: Array, space: Space, schema: Schema

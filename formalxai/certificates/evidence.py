@@ -1,0 +1,95 @@
+"""The two kinds of evidence of which every claim is made: a proof over a box, and a witness."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from formalxai import checker
+from formalxai.certificates.linear_proofs import LinearProver
+from formalxai.certificates.statement import Statement
+from formalxai.certificates.steps import CloseCallError, CounterexampleError, Task, as_box
+from formalxai.certificates.tree_proofs import TreeProver
+from formalxai.checker import Box, Budget, Event
+from formalxai.core.errors import InputError
+from formalxai.core.runtime import Deadline
+from formalxai.core.schema import Array
+from formalxai.oracles.on_model import ModelOracle
+
+
+class Evidence:
+    """The oracle says what is true, quickly and with the user's model as its referee. The provers then show it."""
+
+    def __init__(self, oracle: ModelOracle[Any], statement: Statement, deadline: Deadline) -> None:
+        self.oracle, self.statement, self.deadline = oracle, statement, deadline
+        self.prediction = statement.similar_predictions()
+        self.kept = self.event(self.prediction)
+        if not statement.read.is_certain(self.kept, statement.read.space.instance):
+            raise CloseCallError
+
+    def event(self, entry: dict[str, Any]) -> Event:
+        return checker.read_event(entry, self.statement.read.rounding)
+
+    def always(self, event: Event, box: Box, budget: Budget | None = None) -> list[dict[str, Any]]:
+        """Proofs that an event holds throughout a box. A clear counterexample goes before a close call."""
+        read, proofs, is_close = self.statement.read, [], False
+        prover = LinearProver if any(column.terms for column in read.model.columns) else TreeProver
+
+        def refutes(point: Box) -> bool:
+            return read.is_certain(event.negated(), point)
+
+        for outcome in event.outside:
+            chosen = _gaps_against(event, outcome, read.model)
+            task = Task(
+                read, box, [outcome[k] for k in chosen], budget, refutes, self.statement.name_set, self.deadline
+            )
+            try:
+                proofs.append({"gaps": chosen, "steps": prover(task).prove()})
+            except CloseCallError:
+                is_close = True
+        if is_close:
+            raise CloseCallError
+        return proofs
+
+    def require_sufficient(self, fixed: Array, otherwise: str) -> None:
+        if not self.oracle.witness(fixed, self.deadline).holds:
+            raise InputError(f"The claim is false: {otherwise}.")
+
+    def proof(self, fixed: Array) -> list[dict[str, Any]]:
+        """For features that the oracle has found sufficient."""
+        return self.always(self.kept, self._box(fixed))
+
+    def witness(self, fixed: Array, otherwise: str) -> list[list[Any]]:
+        """A point that keeps these features, and is certain to get another prediction."""
+        if (point := self.oracle.find_point(fixed, self.deadline)) is None:
+            raise InputError(f"The claim is false: {otherwise}.")
+        changes, read = self.statement.changes(point), self.statement.read
+        if read.is_certain(self.kept.negated(), read.space.read_point(changes)):
+            return changes
+        try:  # the oracle may stop at a point that only the library can decide, where a clearer one exists
+            self.proof(fixed)
+        except CounterexampleError as found:
+            return self.statement.changes_to(found.point)
+        raise CloseCallError
+
+    def names(self, features: Array) -> str:
+        return self.statement.read.space.names(positions(features))
+
+    def where(self, point: list[float]) -> str:
+        space = self.statement.read.space
+        return f"once the instance is changed so that {space.conditions(as_box(point), space.instance)}"
+
+    def _box(self, fixed: Array) -> Box:
+        return self.statement.read.space.fixing(positions(fixed))
+
+
+def positions(features: Array) -> list[int]:
+    return list(np.flatnonzero(features).tolist())
+
+
+def _gaps_against(event: Event, outcome: checker.Outcome, model: checker.Model) -> list[int]:
+    """The gaps of an outcome that matter to an event. Of classes, it must lose to one of the event's."""
+    every: Iterable[int] = range(len(outcome))
+    if model.classes is None:
+        return list(every)
+    return [k for k in every if any(own[k].plus == own[k].minus for own in event.inside)]

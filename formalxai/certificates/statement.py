@@ -1,0 +1,127 @@
+"""What a certificate is about: the model, the space and the instance, as they are written and as they are read."""
+
+import json
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from formalxai import checker
+from formalxai.certificates.certificate import Certificate
+from formalxai.certificates.own_files import own_file
+from formalxai.checker import MISSING, Values
+from formalxai.core.domains import Space
+from formalxai.core.errors import LimitError, UnsupportedModelError
+from formalxai.core.schema import Array
+from formalxai.core.similarity import interval, similar_predictions
+from formalxai.families import family_of
+from formalxai.formulas.plain_forms import label_of, written_range
+from formalxai.models.single_tree import SingleTree
+from formalxai.problems.problem import Problem
+
+
+class Statement:
+    """`read` is the checker's view of it. The table of sets grows as proofs name them."""
+
+    def __init__(self, problem: Problem[Any], space: Space) -> None:
+        self.problem, self._columns = problem, problem.schema.columns
+        self._space = {"features": [self._feature(j, space) for j in range(len(self._columns))], "impossible": []}
+        self._sets: dict[tuple[int, Values], int] = {}
+        self._model_file: bytes | None = None
+        if (file := own_file(problem.model.black_box)) is not None:
+            try:
+                self._model, self._model_file = file.assumed, file.content
+                self.read = checker.Problem(checker.read_model(file.assumed, file.content.decode()), self._space)
+                return
+            except checker.Rejected:  # its file leaves something open, such as the meaning of its categories
+                self._model_file = None
+        as_classes = callable(problem.similarity.prediction)
+        self._model = family_of(problem.model).plain_form(problem.model, problem.schema, as_classes)
+        try:
+            self.read = checker.Problem(checker.read_model(self._model, None), self._space)
+        except checker.Rejected as error:
+            raise UnsupportedModelError(f"A certificate cannot hold this model or space. {error}") from error
+
+    def _feature(self, j: int, space: Space) -> dict[str, Any]:
+        column, problem = self._columns[j], self.problem
+        entry = {
+            "name": column.name,
+            "column": j,
+            "whole": bool(space.integer[j]) or column.categories is not None,
+            "values": self.domain(j, space),
+            "instance": self.item(j, problem.instance[j]),
+        }
+        if (near := self.domain(j, problem.fixed)) != [entry["instance"]] and space is problem.free:
+            entry["near"] = near
+        return entry
+
+    def item(self, j: int, code: float) -> Any:
+        """One of our codes as a value in the certificate."""
+        if np.isnan(code):
+            return None
+        return float(code) if self._columns[j].categories is None else label_of(self._columns[j].value(code))
+
+    def domain(self, j: int, space: Space) -> list[Any]:
+        low, high = float(space.low[j]), float(space.high[j])
+        if j in space.listed:
+            items = [self.item(j, code) for code in space.listed[j].tolist()]
+        else:
+            items = [written_range(low, high)] if low <= high else []
+        return [*items, None] if space.missing[j] else items
+
+    def changes(self, point: Array) -> list[list[Any]]:
+        """One of our points, as changes to the instance."""
+        own = self.problem.instance
+        is_changed = (point != own) & ~(np.isnan(point) & np.isnan(own))
+        return [[j, self.item(j, point[j])] for j in np.flatnonzero(is_changed).tolist()]
+
+    def changes_to(self, values: list[float]) -> list[list[Any]]:
+        """The same for a point in the checker's numbers."""
+        pairs = enumerate(zip(values, self.read.features, strict=True))
+        return [[j, self._items(j, ((value, value),))[0]] for j, (value, feature) in pairs if value != feature.own]
+
+    def similar_predictions(self) -> dict[str, Any]:
+        """The event that a prediction is similar to the instance's."""
+        operator, prediction = self.problem.similarity.prediction, self.problem.prediction
+        if self.read.model.classes is None:
+            return self.between(*interval(operator, float(prediction)))
+        return self.among(lambda outcomes: similar_predictions(operator, outcomes, prediction))
+
+    def among(self, is_chosen: Callable[[Array], Array]) -> dict[str, Any]:
+        """The event that a prediction is one of some classes."""
+        outcomes = self.problem.model.black_box.classes
+        if outcomes is None:  # only a single tree has classes of its own making
+            tree = cast(SingleTree, self.problem.model)
+            outcomes = tree.outcomes[tree.nodes.left < 0]
+        return {"classes": list(dict.fromkeys(map(label_of, outcomes[is_chosen(outcomes)].tolist())))}
+
+    def between(self, low: float, high: float) -> dict[str, Any]:
+        return {"between": [None if abs(end) > checker.LARGEST else float(end) for end in (low, high)]}
+
+    def name_set(self, j: int, values: Values) -> int:
+        if (j, values) not in self._sets:
+            self._sets[j, values] = len(self._sets)
+            self.read.add_set(j, self._items(j, values))
+        return self._sets[j, values]
+
+    def _items(self, j: int, values: Values) -> list[Any]:
+        if (codes := self.read.features[j].codes) is None:
+            items = [written_range(low, high) for low, high in checker.both(values, checker.EVERYTHING[:1])]
+        else:
+            items = [label for label, code in codes.items() if checker.overlap(values, ((code, code),))]
+        return [*items, None] if values and values[-1][1] == MISSING else items
+
+    def certificate(self, claim: dict[str, Any]) -> Certificate:
+        """The whole file, which must pass the checker just as a reviewer would run it."""
+        whole = {
+            "format": checker.FORMAT,
+            "version": checker.VERSION,
+            "space": self._space,
+            "claim": claim,
+            "sets": [[j, self._items(j, values)] for j, values in self._sets],
+            "model": self._model,
+        }
+        content = json.dumps(whole, separators=(",", ":")).encode() + b"\n"
+        if len(content) > checker.MOST_BYTES:
+            raise LimitError(f"The certificate would have {len(content):,} bytes (limit: {checker.MOST_BYTES:,}).")
+        return Certificate(content, checker.check(content, self._model_file), self._model_file is not None)

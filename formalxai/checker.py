@@ -1,0 +1,1038 @@
+"""Check a certificate of formalxai against a model, without trusting formalxai.
+
+    python checker.py PROOF [--model FILE]
+
+This file needs only Python 3.11 and may be copied anywhere. It prints what is proven, and exits with 0 only then.
+The certificate is hostile input; the model's file is the reviewer's own. docs/certificates.md describes the format.
+
+A model adds up *margins*, over trees and linear terms. An *outcome* (a class, or a range of predictions) can occur
+only where each of its *gaps*, a difference of two margins, is at least 0. A proof that it occurs nowhere in a *box*
+cuts the box into parts, and shows for each part that an upper bound on a gap is below 0. Every claim comes down to
+such proofs, and to points at which the model is evaluated in the same way.
+
+The parts, in order: 1. sets of values, 2. models and their readers, 3. the feature space, 4. rounding and outcomes,
+5. proofs, 6. claims, 7. the command.
+"""
+
+import argparse
+import json
+import math
+import re
+import struct
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Context
+from fractions import Fraction
+from itertools import pairwise
+from operator import mul
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+FORMAT, VERSION = "formalxai-certificate", 1
+MOST_BYTES = 100_000_000
+MOST_ITEMS = 10_000  # in one set of values
+MOST_CLASSES = 1_000
+MOST_COUNTING = 30_000_000  # sets that are looked at while coalitions are counted
+
+
+class Rejected(Exception):
+    """The certificate proves nothing."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Rejected(reason)
+
+
+def number(value: Any, least: float = -math.inf) -> float:
+    require(type(value) in (int, float) and abs(value) <= LARGEST, "A number is expected, of at most 3.4e38.")
+    require(value >= least, "A weight, a price, a toll or a slack is negative.")
+    return float(value)
+
+
+def position(value: Any, count: float) -> int:
+    require(type(value) is int and 0 <= value < count, "A position or a count is out of range.")
+    return int(value)
+
+
+def labels(values: Any) -> list[Any]:
+    require(all(type(value) in (str, int, float, bool) for value in values), "A label is neither text nor a number.")
+    require(len(set(values)) == len(values), "A name or a label occurs twice.")
+    return list(values)
+
+
+# 1. Sets of values. A value is a 64-bit float, and a set is a sorted tuple of disjoint, closed ranges.
+
+Values: TypeAlias = tuple[tuple[float, float], ...]
+Box: TypeAlias = list[Values]  # one set for each feature
+
+LARGEST = 3.4028234663852886e38  # the largest 32-bit float
+MISSING = 1e39  # stands for a missing value
+ONLY_MISSING: Values = ((MISSING, MISSING),)
+EVERYTHING: Values = ((-LARGEST, LARGEST), *ONLY_MISSING)
+
+
+def overlap(one: Values, other: Values) -> bool:
+    for low, high in one:
+        for other_low, other_high in other:
+            if low <= other_high and other_low <= high:
+                return True
+    return False
+
+
+def both(one: Iterable[tuple[float, float]], other: Values, whole: bool = False) -> Values:
+    """The values in both sets; with `whole`, the whole numbers among them."""
+    ranges = [(max(low, other_low), min(high, other_high)) for low, high in one for other_low, other_high in other]
+    if whole:
+        ranges = [(float(math.ceil(low)), float(math.floor(high))) for low, high in ranges]
+    return tuple((low, high) for low, high in ranges if low <= high)
+
+
+def others(values: Values) -> Values:
+    """All values that are not in the set."""
+    lows = [-math.inf, *(math.nextafter(high, math.inf) for _, high in values)]
+    highs = [*(math.nextafter(low, -math.inf) for low, _ in values), math.inf]
+    return both(zip(lows, highs, strict=True), EVERYTHING)
+
+
+def joined(ranges: Iterable[tuple[float, float]], whole: bool = False) -> Values:
+    """Any ranges as a set. With `whole`, only the whole numbers count, so neighbours such as 1 and 2 join up."""
+    merged: list[tuple[float, float]] = []
+    for low, high in sorted(both(ranges, EVERYTHING, whole)):
+        if merged and low - merged[-1][1] <= (1 if whole else 0):
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return tuple(merged)
+
+
+def read_set(items: Any, codes: dict[Any, float] | None = None, whole: bool = False) -> Values:
+    """A list of values, ranges [low, high] and null, which is a missing value. With `codes`, a value is a label."""
+    require(type(items) is list and len(items) <= MOST_ITEMS, f"A set must be a list of up to {MOST_ITEMS} items.")
+    ranges = []
+    for item in items:
+        if item is None:
+            ranges.append((MISSING, MISSING))
+        elif codes is not None:
+            ranges.append((codes[item], codes[item]))
+        else:
+            low, high = item if type(item) is list else (item, item)
+            ranges.append((-LARGEST if low is None else number(low), LARGEST if high is None else number(high)))
+    return joined(ranges, whole)
+
+
+# 2. Models and their readers.
+
+Addends: TypeAlias = dict[int, float]  # what is added to each margin
+NO_MARGIN = -1  # nothing is ever added to it
+Node: TypeAlias = tuple[int, int, int] | Addends  # a test with its left and right child, or a leaf
+
+
+class Term(NamedTuple):
+    """Where a column's value is in this set, it adds a constant and a multiple of itself to each margin."""
+
+    values: Values
+    constants: Addends
+    slopes: Addends
+
+
+@dataclass
+class Column:
+    name: str | None
+    categories: list[Any] | None = None  # the trees see a label as its position here
+    takes_unknown: bool = False  # other labels are allowed, and come after those
+    whole: bool = False  # its numbers stand for categories, and must be whole
+    takes_missing: bool = True
+    terms: list[Term] = field(default_factory=list)
+    slack: float = 0  # how far the library's margins may be from these, for each unit of this column
+
+
+@dataclass
+class Model:
+    columns: list[Column]
+    n_margins: int
+    link: str  # the prediction is link(scale × margin): "identity", "exp", "logistic", or a table of its inverse
+    bits: int  # of the library's floats: 24 or 53
+    notes: list[str]  # what the verdict says of the model
+    scale: Fraction = Fraction(1)
+    classes: list[Any] | None = None
+    tests: list[tuple[int, Values]] = field(default_factory=list)  # a column, and the values that go left
+    trees: list[list[Node]] = field(default_factory=list)  # the last is one leaf: the intercept
+    margins_of: list[set[int]] = field(default_factory=list)  # by tree, those that it adds to
+    roundings_per_tree: int = 1
+    only_adds: bool = False  # the library adds leaves, divides by a count, and gives a tie to the first class
+    slack: float = 0  # how far the library's margins may be from these, besides
+    inverse: dict[float, tuple[float, float]] = field(default_factory=dict)
+
+    def add_test(self, column: Any, left: Values) -> int:
+        self.tests.append((position(column, len(self.columns)), left))
+        return len(self.tests) - 1
+
+    def add_tree(self, nodes: list[Node]) -> None:
+        children = [position(child, len(nodes)) for node in nodes if isinstance(node, tuple) for child in node[1:]]
+        require(len({0, *children}) == len(children) + 1, "The nodes of a tree do not form a tree.")
+        leaves = [node for node in nodes if isinstance(node, dict)]
+        require(all(abs(value) <= 1e30 for leaf in leaves for value in leaf.values()), "A leaf could overflow.")
+        self.trees.append(nodes)
+        self.margins_of.append({position(margin, self.n_margins) for margin in set().union(*leaves)})
+
+    def name_classes(self, names: Any) -> None:
+        """A library's file knows its classes by number alone, so their labels are the certificate's word."""
+        require((self.link == "softmax") == (self.n_margins > 1), "The model has several outputs.")
+        if names is not None or self.link == "softmax":
+            require(self.link in ("logistic", "softmax"), "The certificate speaks of classes, and the model has none.")
+            self.classes = labels(names)
+            known_as = ", ".join(f"class {k} is {label!r}" for k, label in enumerate(self.classes))
+            self.notes.append(f"Assumed, since the file does not record labels: {known_as}.")
+
+
+def sent(left: Values, some: Values, go_left: object) -> Values:
+    """The values that go left, once some are sent one way whatever the test says."""
+    return joined([*left, *some]) if go_left else both(left, others(some))
+
+
+def float32(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def last_below(threshold: float) -> float:
+    """The largest 64-bit float that is below a 32-bit threshold once it is itself rounded to 32 bits."""
+    (bits,) = struct.unpack("I", struct.pack("f", threshold or -0.0))
+    (previous,) = struct.unpack("f", struct.pack("I", bits - 1 if threshold > 0 else bits + 1))
+    middle = float(previous + threshold) / 2
+    return middle if float32(middle) < threshold else math.nextafter(middle, -math.inf)
+
+
+XGBOOST_LINKS = {
+    "identity": "reg:squarederror reg:squaredlogerror reg:absoluteerror reg:pseudohubererror reg:quantileerror",
+    "logistic": "binary:logistic reg:logistic",
+    "exp": "count:poisson reg:gamma reg:tweedie",
+    "softmax": "multi:softprob multi:softmax",
+}
+
+
+def read_xgboost(learner: dict[str, Any], assumed: dict[str, Any]) -> Model:
+    settings, booster = learner["learner_model_param"], learner["gradient_booster"]
+    link = link_of(learner["objective"]["name"], XGBOOST_LINKS)
+    require(booster["name"] != "gblinear" and settings["num_target"] == "1", "The model is not trees with one output.")
+    forest = booster.get("gbtree", booster)["model"]
+    columns = columns_named(learner["feature_names"], int(settings["num_feature"]), "{}")
+    for j, kind in enumerate(learner["feature_types"]):
+        columns[j].whole = kind == "c"
+        if kind == "c" and forest.get("cats", {}).get("enc"):
+            columns[j].categories = xgboost_categories(forest["cats"]["enc"][j])
+    notes = ["XGBoost's own file, read by this checker."]
+    model = Model(columns, max(1, int(settings["num_class"])), link, 24, notes)
+    model.name_classes(assumed.get("classes"))
+
+    missing = ONLY_MISSING
+    if assumed.get("missing") is not None:
+        require(not any(column.whole for column in columns), "A marker of missing values does not go with categories.")
+        marker = float32(number(assumed["missing"]))
+        missing = others(joined([(-LARGEST, last_below(marker)), (-last_below(-marker), LARGEST)]))
+        notes.append(f"Assumed, since the file does not record it: the model is run with missing={marker!r}.")
+    else:
+        notes.append("Assumed, since the file does not record it: only NaN counts as missing, as by default.")
+
+    trees = forest["trees"]
+    if (best := learner["attributes"].get("best_iteration")) is not None:
+        stops_early = assumed.get("stops_early") is True
+        trees = trees[: forest["iteration_indptr"][int(best) + 1]] if stops_early else trees
+        how = "up to the best round, as an estimator does" if stops_early else "all rounds, as a bare Booster does"
+        notes.append(f"Assumed, since early stopping leaves it open: it uses {how} ({len(trees)} trees).")
+
+    # Dart adds the intercept to each leaf, takes it off again, weighs the leaf and adds it up.
+    weights = booster.get("weight_drop") or forest.get("weight_drop") or []
+    require(all(0 <= weight <= 1 for weight in weights), "A tree's weight is not between 0 and 1.")
+    model.roundings_per_tree = 3 if weights else 1
+    for k, tree in enumerate(trees):
+        weight = float32(weights[k]) if weights else 1.0
+        model.add_tree(xgboost_tree(model, tree, forest["tree_info"][k], weight, missing))
+    model.add_tree([xgboost_intercept(model, settings["base_score"])])
+    return model
+
+
+def xgboost_tree(model: Model, tree: dict[str, Any], margin: int, weight: float, missing: Values) -> list[Node]:
+    require(int(tree["tree_param"]["size_leaf_vector"]) <= 1, "A leaf holds a vector.")
+    places = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    going_right = {node: tree["categories"][start : start + size] for node, start, size in places}
+    nodes: list[Node] = []
+    for node, child in enumerate(tree["left_children"]):
+        value = float32(tree["split_conditions"][node])
+        if child < 0:
+            nodes.append({margin: value * weight})  # the product of two 32-bit floats is exact in 64 bits
+            continue
+        if node in going_right:
+            model.columns[tree["split_indices"][node]].whole = True
+            left = others(read_set(going_right[node], whole=True))
+        else:
+            left = ((-LARGEST, last_below(value)),)
+        test = model.add_test(tree["split_indices"][node], sent(left, missing, tree["default_left"][node]))
+        nodes.append((test, child, tree["right_children"][node]))
+    return nodes
+
+
+def xgboost_categories(entry: dict[str, Any]) -> list[Any]:
+    if "offsets" not in entry:
+        return labels(entry["values"])
+    require(all(0 <= byte < 128 for byte in entry["values"]), "XGBoost garbles names of categories beyond ASCII.")
+    return labels([bytes(entry["values"][start:stop]).decode() for start, stop in pairwise(entry["offsets"])])
+
+
+def xgboost_intercept(model: Model, text: str) -> Addends:
+    """It is stored as a prediction, and the library takes it back through the link in 32 bits."""
+    stored = [float32(float(part)) for part in text.strip("[]").split(",")]
+    if model.link == "logistic":
+        require(1e-6 < stored[0] < 1 - 1e-6, "The intercept is so extreme that the library may clip it.")
+        return {0: -math.log(float32(float32(1 / stored[0]) - 1))}
+    if model.link == "exp":
+        return {0: math.log(stored[0])}
+    return {margin: stored[margin % len(stored)] for margin in range(model.n_margins)}
+
+
+LIGHTGBM_LINKS = {
+    "identity": "regression regression_l1 huber fair quantile mape",
+    "logistic": "binary cross_entropy",
+    "exp": "poisson gamma tweedie",
+    "softmax": "multiclass",
+}
+LIGHTGBM_ZERO: Values = ((-float32(1e-35), float32(1e-35)),)  # the library reads all of these as 0
+
+
+def read_lightgbm(text: str, assumed: dict[str, Any]) -> Model:
+    body, ending = text.replace("\r\n", "\n").split("\nend of trees\n")
+    header, *blocks = (dict(line.partition("=")[::2] for line in part.split("\n")) for part in body.split("\nTree="))
+    objective, *options = header["objective"].split()
+    require(header["version"] == "v4" and "sqrt" not in options, "The file is not of LightGBM 4, or uses reg_sqrt.")
+    columns = columns_named(header["feature_names"].split(" "), int(header["max_feature_idx"]) + 1, "Column_{}")
+    notes = ["LightGBM's own file, read by this checker, with every tree that is in it."]
+    model = Model(columns, int(header["num_tree_per_iteration"]), link_of(objective, LIGHTGBM_LINKS), 53, notes)
+    model.name_classes(assumed.get("classes"))
+    if objective == "binary":
+        model.scale *= Fraction(float(options[0].removeprefix("sigmoid:")))
+    if "average_output" in header:
+        model.scale *= Fraction(model.n_margins, len(blocks))
+    for k, block in enumerate(blocks):
+        model.add_tree(lightgbm_tree(model, block, k % model.n_margins))
+    model.add_tree([{}])
+
+    for declared in re.findall(r"^\[categorical_feature: (\d[\d,]*)\]", ending, re.MULTILINE):
+        for j in declared.split(","):
+            columns[int(j)].whole = True
+    if categories := json.loads(ending.split("\npandas_categorical:")[1]):
+        categorical = [column for column in columns if column.whole]
+        require(len(categories) == len(categorical), "The file does not say which columns its categories belong to.")
+        for column, known in zip(categorical, categories, strict=True):
+            column.categories, column.takes_unknown = labels(known), True
+        notes.append("Assumed: the file's lists of categories belong to its categorical columns, in order.")
+    return model
+
+
+def lightgbm_tree(model: Model, block: dict[str, str], margin: int) -> list[Node]:
+    require(block["is_linear"] == "0", "A tree has linear leaves.")
+    kinds, tested, lefts, rights, bounds, words = (
+        [int(word) for word in block.get(key, "").split()]
+        for key in ("decision_type", "split_feature", "left_child", "right_child", "cat_boundaries", "cat_threshold")
+    )
+    nodes: list[Node] = []
+    for node, threshold in enumerate(map(float, block.get("threshold", "").split())):
+        is_categorical, default_left, missing_type = kinds[node] & 1, kinds[node] & 2, kinds[node] >> 2
+        if is_categorical:
+            model.columns[tested[node]].whole = True
+            bits = words[bounds[int(threshold)] : bounds[int(threshold) + 1]]
+            left = read_set([code for code in range(32 * len(bits)) if bits[code // 32] >> code % 32 & 1], whole=True)
+        else:  # the missing type is 0 if NaN counts as 0, 1 if both are missing, and 2 if only NaN is
+            left = joined([(-LARGEST, threshold)])
+            left = sent(left, LIGHTGBM_ZERO, default_left if missing_type == 1 else threshold >= 0)
+            left = sent(left, ONLY_MISSING, default_left if missing_type != 0 else threshold >= 0)
+        first, second = (child if child >= 0 else len(kinds) + ~child for child in (lefts[node], rights[node]))
+        nodes.append((model.add_test(tested[node], left), first, second))
+    return nodes + [{margin: float(value)} for value in block["leaf_value"].split()]
+
+
+def link_of(objective: str, objectives: dict[str, str]) -> str:
+    links = [link for link, names in objectives.items() if objective in names.split()]
+    require(links, f"This checker does not know the objective {objective!r}.")
+    return links[0]
+
+
+def columns_named(names: list[str], count: int, made_up: str) -> list[Column]:
+    is_named = names and names != [made_up.format(j) for j in range(count)]
+    return [Column(names[j] if is_named else None) for j in range(count)]
+
+
+def read_plain(form: dict[str, Any], whose: str) -> Model:
+    def addends(entry: dict[str, Any]) -> Addends:
+        return {position(int(margin), form["margins"]): number(value) for margin, value in entry.items()}
+
+    def column(entry: dict[str, Any]) -> Column:
+        terms = [Term(read_set(values), addends(adds), addends(slopes)) for values, adds, slopes in entry["terms"]]
+        ranges = sorted(pair for term in terms for pair in term.values)
+        require(all(one[1] < other[0] for one, other in pairwise(ranges)), "Two terms of a column overlap.")
+        require(not any(t.slopes and overlap(t.values, ONLY_MISSING) for t in terms), "A missing value has a slope.")
+        terms += [Term(others(tuple(ranges)), {}, {})] if terms else []
+        categories = None if entry["categories"] is None else labels(entry["categories"])
+        flags = [entry[key] is True for key in ("takes_unknown", "whole", "takes_missing")]
+        return Column(entry["name"], categories, flags[0], flags[1], flags[2], terms, number(entry["slack"], 0))
+
+    notes = [f"A translation {whose}. THAT TRANSLATION IS TRUSTED: nothing here compares it with a real model."]
+    columns, n_margins = [column(entry) for entry in form["columns"]], position(form["margins"], math.inf)
+    require(n_margins <= MOST_CLASSES, f"The model has more than {MOST_CLASSES} classes.")
+    model = Model(columns, n_margins, form["link"], form["bits"], notes)
+    model.scale, model.slack = 1 / Fraction(number(form["divisor"], 0)), number(form["slack"], 0)
+    model.only_adds, model.roundings_per_tree = form["only_adds"] is True, 1 + position(form["more_roundings"], 100)
+    require(model.bits in (24, 53) and model.link in ("identity", "exp", "logistic", "table"), "Unknown arithmetic.")
+    model.classes = None if form["classes"] is None else labels(form["classes"])
+    model.inverse = {number(value): (number(least), number(most)) for value, least, most in form["inverse"]}
+    for tested, left in form["tests"]:
+        model.add_test(tested, read_set(left))
+    for tree in [*form["trees"], [form["intercept"]]]:
+        model.add_tree(
+            [addends(n) if type(n) is dict else (position(n[0], len(model.tests)), n[1], n[2]) for n in tree]
+        )
+    return model
+
+
+def read_model(section: dict[str, Any], text: str | None) -> Model:
+    """The model that is given has the say. Only without one does the certificate's own translation count."""
+    if text is None:
+        require(section["format"] == "plain", "This certificate is about a model's own file. Give it with --model.")
+        return read_plain(section, "that the certificate itself holds")
+    if text.startswith("tree"):
+        return read_lightgbm(text, section)
+    require(re.match(r'\s*\{\s*"', text), "The model is neither XGBoost's JSON nor LightGBM's text.")
+    content = json.loads(text)
+    if "learner" in content:
+        return read_xgboost(content["learner"], section)
+    return read_plain(content, "of the model that was given")
+
+
+# 3. The feature space.
+
+
+def shown(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+class Feature:
+    """One of the model's columns, or a group of its dummy columns, with its domain and the instance's value."""
+
+    def __init__(self, entry: dict[str, Any], model: Model) -> None:
+        self.name, self.whole = entry["name"], entry["whole"] is True
+        self.codes: dict[Any, float] | None = None
+        self.column_on: list[int | None] = []  # for a group: by code, the one column that is 1
+        if "dummies" in entry:
+            known = labels([label for label, _ in entry["dummies"]])
+            self.column_on = [None if j is None else position(j, len(model.columns)) for _, j in entry["dummies"]]
+            self.columns = [j for j in self.column_on if j is not None]
+            is_plain = all(model.columns[j].categories is None and not model.columns[j].terms for j in self.columns)
+            require(is_plain, "A dummy column has categories or linear terms.")
+            self.column = Column(None, known, takes_missing=False)
+        else:
+            self.columns = [position(entry["column"], len(model.columns))]
+            self.column = model.columns[self.columns[0]]
+        require(type(self.name) is str, "A feature's name is not text.")
+        names = (None, self.name, self.name.replace(" ", "_"))  # LightGBM puts _ for a space
+        require(self.column.name in names, f"The model calls {self.name!r} {self.column.name!r}.")
+        if self.column.categories is not None:
+            listed = labels([item for item in entry["values"] if item is not None])
+            every = dict.fromkeys(self.column.categories + (listed if self.column.takes_unknown else []))
+            require(all(label in every for label in listed), f"The model does not know a category of {self.name!r}.")
+            self.codes, self.whole = {label: float(code) for code, label in enumerate(every)}, True
+        require(self.whole or not self.column.whole, f"The model takes {self.name!r} for categories.")
+        self.values = self.read(entry["values"])
+        is_accepted = self.column.takes_missing or not overlap(self.values, ONLY_MISSING)
+        require(is_accepted, f"The model takes no missing value for {self.name!r}.")
+        self.own = self.read_value(entry["instance"])
+        self.near = both(self.read([entry["instance"], *entry.get("near", [])]), self.values)  # when it is fixed
+
+    def read(self, items: Any) -> Values:
+        return read_set(items, self.codes, self.whole)
+
+    def read_value(self, item: Any) -> float:
+        found = both(self.read([item]), self.values)
+        require(found and type(item) is not list, f"A point's {self.name!r} is outside the space.")
+        return found[0][0]
+
+    def sides(self, column: int, left: Values) -> tuple[Values, Values]:
+        """The values of this feature that a test on one of its columns sends left, and right."""
+        if self.column_on:
+            states = [1.0 if on == column else 0.0 for on in self.column_on]
+            left = read_set([code for code, x in enumerate(states) if overlap(left, ((x, x),))], whole=True)
+        return left, others(left)
+
+    def condition(self, values: Values) -> str:
+        """That the feature has one of these values, in words."""
+        numbers = both(values, EVERYTHING[:1])
+        if self.codes is not None:
+            parts = [repr(label) for label, code in self.codes.items() if overlap(numbers, ((code, code),))]
+        else:
+            kind = "a whole number " if self.whole else ""
+            parts = [shown(a) if a == b else f"{kind}from {shown(a)} to {shown(b)}" for a, b in numbers]
+        if overlap(values, ONLY_MISSING):
+            parts.append("missing")
+        return f"{self.name!r} is {' or '.join(parts) or 'nothing'}"
+
+
+class Space:
+    """A product of domains, less some impossible boxes. It holds the instance."""
+
+    def __init__(self, section: dict[str, Any], model: Model) -> None:
+        self.features = [Feature(entry, model) for entry in section["features"]]
+        labels([feature.name for feature in self.features])
+        used = sorted(j for feature in self.features for j in feature.columns)
+        require(used == list(range(len(model.columns))), "The features are not the model's columns, each once.")
+        self.whole = [feature.values for feature in self.features]
+        self.impossible = [self.read_box(conditions) for conditions in section["impossible"]]
+        self.instance = self.read_point([])
+
+    def read_box(self, conditions: Any) -> Box:
+        """The part of the space that meets a list of [feature, set]."""
+        box = list(self.whole)
+        for j, items in conditions:
+            box[j] = both(box[position(j, len(box))], self.features[j].read(items))
+        return box
+
+    def read_point(self, changes: Any) -> Box:
+        """The instance after a list of changes [feature, value], as a box of one point."""
+        values = [feature.own for feature in self.features]
+        for j, item in changes:
+            values[j] = self.features[position(j, len(values))].read_value(item)
+        point: Box = [((value, value),) for value in values]
+        require(not any(is_within(point, box) for box in self.impossible), "A point is in an impossible region.")
+        return point
+
+    def fixing(self, fixed: Iterable[int]) -> Box:
+        box = list(self.whole)
+        for j in fixed:
+            box[j] = self.features[j].near
+        return box
+
+    def conditions(self, box: Box, unless: Box) -> str:
+        """In words, where a box differs from another."""
+        parts = [
+            f.condition(values) for f, values, same in zip(self.features, box, unless, strict=True) if values != same
+        ]
+        return ", and ".join(parts) or "(no condition)"
+
+    def names(self, features: Iterable[int]) -> str:
+        return "{" + ", ".join(repr(self.features[j].name) for j in sorted(features)) + "}"
+
+
+def is_within(box: Box, outer: Box) -> bool:
+    """Whether each range of a box lies in one range of the outer box."""
+    return all(both(values, allowed) == values for values, allowed in zip(box, outer, strict=True))
+
+
+# 4. Rounding and outcomes. Half of any float is a whole multiple of 1 / ONE, so sums are exact integers in that unit.
+
+ONE = 2**1075
+FAR = Fraction(10**100)  # beyond every margin
+
+
+def exact(value: float | Fraction) -> int:
+    """A float in units of 1 / ONE. A fraction is rounded up, which keeps an upper bound true."""
+    numerator, denominator = value.as_integer_ratio()
+    return -(-numerator * ONE // denominator)
+
+
+class Gap(NamedTuple):
+    """margin[plus] − margin[minus] + offset."""
+
+    plus: int
+    minus: int
+    offset: int
+
+
+class Rounding:
+    """How far the library's floating-point margins may be from the exact ones.
+
+    One operation errs by at most u = 2 ** -bits of its result. So in a sum in which no addend passes through more than
+    n operations, in any order, each addend errs by at most n·u / (1 − n·u) of itself (Higham, Accuracy and Stability of
+    Numerical Algorithms, lemma 3.1). n counts the additions, and 16 more for an intercept, a product and a mean.
+
+    Forests tie all the time, and a tie must be no close call. Let `step` be a power of two of at least 8 times the
+    largest error. Multiples of it add up without error, so such leaves leave no doubt, and a lead is a step or more.
+    Any other leaf is in doubt by a whole step, which covers the errors of both margins and half a step besides.
+    """
+
+    def __init__(self, model: Model) -> None:
+        addends = max(Counter(margin for margins in model.margins_of for margin in margins).values(), default=0)
+        addends += sum(bool(column.terms) for column in model.columns)
+        self.model, self.unit = model, Fraction(1, 2**model.bits)
+        self.operations = model.roundings_per_tree * addends + 16
+        require(self.operations * self.unit < 0.5, "The model has too many trees for its precision.")
+        self.share = self.operations * self.unit / (1 - self.operations * self.unit)
+        self.step = 0
+        if model.only_adds:
+            sizes = [max(abs(v) for n in t if isinstance(n, dict) for v in [0.0, *n.values()]) for t in model.trees]
+            is_one_leaf = sum(size > 0 for size in sizes) <= 1 and model.scale == 1  # then nothing is computed at all
+            self.step = 1 if is_one_leaf else 1 << exact(8 * self.share * sum(map(Fraction, sizes))).bit_length()
+
+    def most(self, addends: Addends, gap: Gap) -> int:
+        """The most that a leaf adds to a gap, in the library's arithmetic."""
+        plus, minus = exact(addends.get(gap.plus, 0.0)), exact(addends.get(gap.minus, 0.0))
+        if self.step:
+            return plus - minus + (self.step if plus % self.step or minus % self.step else 0)
+        return plus - minus + (abs(plus) + abs(minus)) * self.share.numerator // self.share.denominator + 1
+
+    def contest(self, contender: int, other: int) -> Gap:
+        """What one class needs against another. With one margin, the first class stands at 0."""
+        plus, minus = (contender, other) if self.model.n_margins > 1 else (contender - 1, other - 1)
+        if self.step:
+            return Gap(plus, minus, -((self.step + 1) // 2) if contender > other else 0)
+        return Gap(plus, minus, exact(32 * self.unit / self.model.scale))  # a sigmoid or a softmax may round to a tie
+
+    def boundary(self, end: float, outward: float) -> tuple[Fraction, Fraction]:
+        """The least and the greatest margin at which the prediction may pass an end of a range."""
+        if self.model.link == "table":
+            least, greatest = self.model.inverse[end]
+            return Fraction(least), Fraction(greatest)
+        middle = (Fraction(end) + Fraction(math.nextafter(end, outward))) / 2  # where a float starts to round outward
+        error = 0 if self.step else 8 * self.unit * abs(middle) + Fraction(1e-37)  # the link's, and an underflow
+        return self.margin_of(middle - error), self.margin_of(middle + error)
+
+    def margin_of(self, prediction: Fraction) -> Fraction:
+        if self.model.link == "identity":
+            return prediction / self.model.scale
+        if prediction <= 0:
+            return -FAR
+        if self.model.link == "logistic" and prediction >= 1:
+            return FAR
+        odds = prediction / (1 - prediction) if self.model.link == "logistic" else prediction
+        digits = Context(prec=60)  # its error is lost in that of the link
+        return Fraction(digits.ln(digits.divide(odds.numerator, odds.denominator))) / self.model.scale
+
+
+Outcome: TypeAlias = list[Gap]  # it can occur only where none of them is below 0
+
+
+class Event(NamedTuple):
+    """That the prediction is one of some classes, or in a range: the outcomes in which it is, and all others."""
+
+    inside: list[Outcome]
+    outside: list[Outcome]
+    words: str
+
+    def negated(self) -> "Event":
+        return Event(self.outside, self.inside, f"not {self.words}")
+
+
+def read_event(entry: dict[str, Any], rounding: Rounding) -> Event:
+    model = rounding.model
+    if model.classes is not None:
+        count = len(model.classes)
+        require(count == model.n_margins or (count, model.n_margins) == (2, 1), "The classes do not fit the model.")
+        chosen = sorted(model.classes.index(label) for label in labels(entry["classes"]))
+        outcomes = [[rounding.contest(k, other) for other in range(count)] for k in range(count)]
+        rest = [outcome for k, outcome in enumerate(outcomes) if k not in chosen]
+        words = ", ".join(repr(model.classes[k]) for k in chosen)
+        return Event([outcomes[k] for k in chosen], rest, words if len(chosen) == 1 else f"one of [{words}]")
+    low, high = (None if end is None else number(end) for end in entry["between"])
+    lower = (-FAR, -FAR) if low is None else rounding.boundary(low, -math.inf)
+    upper = (FAR, FAR) if high is None else rounding.boundary(high, math.inf)
+    below, above = [Gap(NO_MARGIN, 0, exact(lower[1]))], [Gap(0, NO_MARGIN, exact(-upper[0]))]
+    within = [Gap(0, NO_MARGIN, exact(-lower[0])), Gap(NO_MARGIN, 0, exact(upper[1]))]
+    words = f"from {'-inf' if low is None else shown(low)} to {'inf' if high is None else shown(high)}"
+    return Event([within], [below, above], words)
+
+
+# 5. Proofs.
+
+
+class Leaf(NamedTuple):
+    needs: dict[int, Values]  # by feature, the values that lead here, if not all of the box's do
+    adds: list[int]  # the most that it adds to each gap
+
+
+class Piece(NamedTuple):
+    """On these values x of one feature, constant + slope · x is added to a bound."""
+
+    values: Values
+    constant: int
+    slope: Fraction | int
+
+
+@dataclass
+class Budget:
+    """What a counterfactual may spend. A cost is a norm of what the features cost, so powers of it add up."""
+
+    rates: list[tuple[Fraction | None, Fraction]]  # by feature, for each unit, and for a change that has no length
+    power: int
+    most_changes: int
+    most_spent: Fraction = Fraction(0)
+
+    def spent(self, feature: int, own: float, value: float | Fraction) -> Fraction:
+        per_unit, per_change = self.rates[feature]
+        if value == own:
+            return Fraction(0)
+        if per_unit is None or MISSING in (own, value):
+            return per_change**self.power
+        return (per_unit * abs(Fraction(value) - Fraction(own))) ** self.power
+
+
+class Problem:
+    """A model over a space, and the bounds on its gaps."""
+
+    def __init__(self, model: Model, section: dict[str, Any]) -> None:
+        self.model, self.space, self.rounding = model, Space(section, model), Rounding(model)
+        self.features = self.space.features
+        owner = {column: j for j, feature in enumerate(self.features) for column in feature.columns}
+        self.tests = [
+            (owner[column], *self.features[owner[column]].sides(column, left)) for column, left in model.tests
+        ]
+        self.sets: list[tuple[int, Values, Values]] = []  # those that proofs name: a feature, a set, and all others
+
+        # A linear term errs like a leaf, and at most as it does at the largest value of its domain.
+        derived, declared = Fraction(0), Fraction(model.slack)
+        for feature in self.features:
+            largest = Fraction(max((abs(x) for ends in feature.values for x in ends if x != MISSING), default=0))
+            constant = max((abs(x) for term in feature.column.terms for x in term.constants.values()), default=0)
+            slope = max((abs(x) for term in feature.column.terms for x in term.slopes.values()), default=0)
+            derived += self.rounding.share * (Fraction(constant) + Fraction(slope) * largest)
+            declared += Fraction(feature.column.slack) * largest
+        self.slack = exact(max(derived, declared) * min(model.n_margins, 2))  # a gap has up to two margins
+
+    def add_set(self, feature: Any, items: Any) -> None:
+        values = self.features[position(feature, len(self.features))].read(items)
+        self.sets.append((feature, values, others(values)))
+
+    def leaves_in(self, box: Box, gaps: Sequence[Gap]) -> dict[int, list[Leaf]]:
+        """For each tree that adds to these gaps, the leaves that a box reaches."""
+        margins, reached = {margin for gap in gaps for margin in (gap.plus, gap.minus)}, defaultdict(list)
+        for tree, nodes in enumerate(self.model.trees):
+            pending: list[tuple[int, dict[int, Values]]] = [(0, {})] if margins & self.model.margins_of[tree] else []
+            while pending:
+                at, needs = pending.pop()
+                if isinstance(node := nodes[at], dict):
+                    reached[tree].append(Leaf(needs, [self.rounding.most(node, gap) for gap in gaps]))
+                    continue
+                j, left, right = self.tests[node[0]]
+                values = needs.get(j, box[j])
+                if not overlap(values, right):
+                    pending.append((node[1], needs))
+                elif not overlap(values, left):
+                    pending.append((node[2], needs))
+                else:
+                    for child, side in ((node[1], left), (node[2], right)):
+                        if part := both(values, side, self.features[j].whole):
+                            pending.append((child, needs | {j: part}))
+        return dict(reached)
+
+    def bound(
+        self, box: Box, trees: dict[int, list[Leaf]], gaps: Sequence[Gap], step: dict[str, Any], budget: Budget | None
+    ) -> int:
+        """An upper bound over a box on a weighted sum of things that the outcome needs to be at least 0.
+
+        Those are its gaps and, at their `prices`, what is left of the budget. Each tree and each feature adds the most
+        that it can alone. A *toll* first moves an amount from a tree to a feature: the feature gains it on a set of its
+        values, and the tree loses it at the leaves that need that set. At no point does that lower the sum.
+        """
+        weights = [position(weight, 2**64) for weight in step.get("weights", [1])]
+        require(len(weights) == len(gaps), "A step needs one weight for each gap.")
+        total = sum(weight * (gap.offset + self.slack) for weight, gap in zip(weights, gaps, strict=True))
+        of_cost, of_change = (Fraction(number(price, 0)) for price in step.get("prices", [0, 0]))
+        if budget is not None:
+            total += exact(of_cost * budget.most_spent + of_change * budget.most_changes)
+
+        lost, gained = defaultdict(list), defaultdict(list)
+        for tree, which, size in step.get("tolls", []):
+            (j, values, rest), amount = self.sets[position(which, len(self.sets))], exact(number(size, 0))
+            lost[tree].append((j, both(box[j], rest, self.features[j].whole), amount))
+            gained[j].append((values, rest, amount))
+        for tree, leaves in trees.items():
+            totals = [sum(map(mul, weights, leaf.adds)) for leaf in leaves]
+            for j, elsewhere, amount in lost.get(tree, ()):
+                for k, leaf in enumerate(leaves):
+                    if not overlap(leaf.needs.get(j, EVERYTHING), elsewhere):
+                        totals[k] -= amount
+            total += max(totals)
+
+        for j, feature in enumerate(self.features):
+            if feature.column.terms or j in gained or budget is not None:
+                pieces = self.pieces(j, box[j], gaps, weights)
+                for values, rest, amount in gained[j]:
+                    inside = [
+                        Piece(both(p.values, values, feature.whole), p.constant + amount, p.slope) for p in pieces
+                    ]
+                    outside = [Piece(both(p.values, rest, feature.whole), p.constant, p.slope) for p in pieces]
+                    pieces = [piece for piece in inside + outside if piece.values]
+                total += max(p.constant + self.peak(j, p, budget, of_cost, of_change) for p in pieces)
+        return total
+
+    def pieces(self, j: int, values: Values, gaps: Sequence[Gap], weights: list[int]) -> list[Piece]:
+        """What a feature's linear terms add to a weighted sum of gaps."""
+
+        def weighed(addends: Addends) -> int:
+            parts = [exact(addends.get(gap.plus, 0.0)) - exact(addends.get(gap.minus, 0.0)) for gap in gaps]
+            return sum(map(mul, weights, parts))
+
+        feature, pieces = self.features[j], []
+        for term in feature.column.terms:
+            if part := both(values, term.values, feature.whole):
+                pieces.append(Piece(part, weighed(term.constants), Fraction(weighed(term.slopes), ONE)))
+        return pieces or [Piece(values, 0, 0)]
+
+    def peak(self, j: int, piece: Piece, budget: Budget | None, of_cost: Fraction, of_change: Fraction) -> int:
+        """The most of slope · x, less the price of moving to x. It is at an end, at the instance, or at a vertex."""
+        if budget is None:
+            return max(exact(piece.slope * Fraction(x)) for ends in piece.values for x in ends) if piece.slope else 0
+        own, per_unit = self.features[j].own, budget.rates[j][0]
+        inner: list[float | Fraction] = [own]
+        if budget.power == 2 and piece.slope and of_cost and per_unit:
+            vertex = Fraction(own) + piece.slope / (2 * of_cost * per_unit**2)
+            inner += [math.floor(vertex), math.ceil(vertex)] if self.features[j].whole else [vertex]
+        places = {x for low, high in piece.values for x in (low, high, *inner) if low <= x <= high}
+        prices = {x: of_cost * budget.spent(j, own, x) + (of_change if x != own else 0) for x in places}
+        return exact(max(piece.slope * Fraction(x) - price for x, price in prices.items()))
+
+    def replay(self, box: Box, outcome: Outcome, proof: dict[str, Any], budget: Budget | None) -> None:
+        """Follow a proof that an outcome occurs nowhere in a box. A step cuts the next open part, or closes it."""
+        gaps = [outcome[position(k, len(outcome))] for k in proof["gaps"]]
+        pending = [(box, self.leaves_in(box, gaps))]
+        for step in proof["steps"]:
+            require(pending, "A proof has steps left over.")
+            box, trees = pending.pop()
+            if type(step) is int:
+                j, values, rest = self.sets[position(step, len(self.sets))]
+                for side in (rest, values):
+                    if part := both(box[j], side, self.features[j].whole):
+                        pending.append(([*box[:j], part, *box[j + 1 :]], narrowed(trees, j, part)))
+            elif "impossible" in step:
+                region = self.space.impossible[position(step["impossible"], len(self.space.impossible))]
+                require(is_within(box, region), "A part that is called impossible is not.")
+            else:
+                require(self.bound(box, trees, gaps, step, budget) < 0, "A bound in a proof does not hold.")
+        require(not pending, "A proof leaves a part open.")
+
+    def require_always(self, event: Event, box: Box, proofs: Any, budget: Budget | None = None) -> None:
+        require(len(proofs) == len(event.outside), "There must be a proof for each other outcome.")
+        for outcome, proof in zip(event.outside, proofs, strict=False):
+            self.replay(box, outcome, proof, budget)
+
+    def is_certain(self, event: Event, point: Box) -> bool:
+        """Whether an event holds at a point, however the library rounds."""
+
+        def is_negative(gap: Gap) -> bool:
+            return self.bound(point, self.leaves_in(point, [gap]), [gap], {}, None) < 0
+
+        return all(any(is_negative(gap) for gap in outcome) for outcome in event.outside)
+
+
+def narrowed(trees: dict[int, list[Leaf]], feature: int, values: Values) -> dict[int, list[Leaf]]:
+    """The leaves that can still be reached once a feature has only these values."""
+    return {
+        tree: [leaf for leaf in leaves if feature not in leaf.needs or overlap(leaf.needs[feature], values)]
+        for tree, leaves in trees.items()
+    }
+
+
+# 6. Claims. Each function returns what it has established, in words.
+
+
+class Claims:
+    """`kept` is the event that the prediction is similar to the instance's."""
+
+    def __init__(self, problem: Problem, claim: dict[str, Any]) -> None:
+        self.problem, self.space, self.claim = problem, problem.space, claim
+        self.kept = read_event(claim["prediction"], problem.rounding)
+        self.everyone = frozenset(range(len(problem.features)))
+        require(
+            problem.is_certain(self.kept, self.space.instance), "The instance is not certain to get its prediction."
+        )
+
+    def features(self, entry: Any) -> frozenset[int]:
+        return frozenset(position(j, len(self.everyone)) for j in entry)
+
+    def moved(self, witness: Any) -> frozenset[int]:
+        """The features on which a point with another prediction is unlike the instance."""
+        point = self.space.read_point(witness)
+        require(
+            self.problem.is_certain(self.kept.negated(), point), "A witness is not certain to change the prediction."
+        )
+        return frozenset(j for j in self.everyone if not overlap(point[j], self.problem.features[j].near))
+
+    def sufficient(self) -> list[str]:
+        fixed = self.features(self.claim["features"])
+        box = self.space.fixing(fixed)
+        self.problem.require_always(self.kept, box, self.claim["proof"])
+        return [f"The features {self.space.names(fixed)} are sufficient.", self.implication(box)]
+
+    def axp(self) -> list[str]:
+        lines, fixed = self.sufficient(), self.features(self.claim["features"])
+        alone = {self.moved(witness) & fixed for witness in self.claim["witnesses"]}
+        require(all(frozenset([j]) in alone for j in fixed), "A feature is not shown to be needed.")
+        return [*lines, "They are an AXp: with any one of them set free, some point gets another prediction."]
+
+    def cxp(self) -> list[str]:
+        free = self.features(self.claim["features"])
+        require(self.moved(self.claim["witness"]) == free, "The witness does not change just these features.")
+        require(len(self.claim["proofs"]) == len(free), "There must be a proof for each feature of a CXp.")
+        for j, proof in zip(sorted(free), self.claim["proofs"], strict=False):
+            self.problem.require_always(self.kept, self.space.fixing(self.everyone - free | {j}), proof)
+        changes = self.space.conditions(self.space.read_point(self.claim["witness"]), self.space.instance)
+        return [
+            f"The features {self.space.names(free)} are a CXp: they can change the prediction while all others are "
+            "fixed, and no part of them can.",
+            f"The prediction is not {self.kept.words} once the instance is changed so that {changes}.",
+        ]
+
+    def rule(self) -> list[str]:
+        box = self.space.read_box(self.claim["conditions"])
+        require(is_within(self.space.instance, box), "The rule does not cover the instance.")
+        self.problem.require_always(self.kept, box, self.claim["proof"])
+        return ["This rule holds without exception.", self.implication(box)]
+
+    def implication(self, box: Box) -> str:
+        conditions = self.space.conditions(box, self.space.whole)
+        return f"At every point of the space: IF {conditions} THEN the prediction is {self.kept.words}."
+
+    def counterfactual(self) -> list[str]:
+        claim, features = self.claim, self.problem.features
+        target = self.kept.negated() if claim["target"] is None else read_event(claim["target"], self.problem.rounding)
+        budget, bound = read_budget(claim, features), number(claim["bound"])
+        budget.most_spent = Fraction(bound) * abs(Fraction(bound)) ** (budget.power - 1)
+        point = self.space.read_point(claim["point"])
+        require(self.problem.is_certain(target, point), "The counterfactual is not certain to get its prediction.")
+        values = [ranges[0][0] for ranges in point]
+        n_changes = sum(value != feature.own for value, feature in zip(values, features, strict=True))
+        require(n_changes <= budget.most_changes, "The counterfactual changes too many features.")
+        self.problem.require_always(target.negated(), self.space.whole, claim["proof"], budget)
+        cost = float(sum(budget.spent(j, features[j].own, x) for j, x in enumerate(values))) ** (1 / budget.power)
+        lines = [
+            f"The prediction is {target.words} once the instance is changed so that "
+            f"{self.space.conditions(point, self.space.instance)}. That costs {cost:.15g}.",
+            f"No point of the space with such a prediction and at most {budget.most_changes} changes costs "
+            f"{shown(bound)} or less.",
+            f"A cost is the {'sum' if budget.power == 1 else 'root of the sum of the squares'} of these:",
+        ]
+        for feature, (per_unit, per_change) in zip(features, budget.rates, strict=True):
+            by_unit = "" if per_unit is None else f"{shown(float(per_unit))} for each unit; to or from missing, "
+            lines.append(f"  {feature.name!r}: {by_unit}{shown(float(per_change))} for a change")
+        return lines
+
+    def nushap(self) -> list[str]:
+        winning = [self.features(entry["features"]) for entry in self.claim["sufficient"]]
+        for fixed, entry in zip(winning, self.claim["sufficient"], strict=True):
+            self.problem.require_always(self.kept, self.space.fixing(fixed), entry["proof"])
+        scores = shapley(winning, [self.moved(witness) for witness in self.claim["witnesses"]], len(self.everyone))
+        require([str(score) for score in scores] == self.claim["scores"], "The scores are not the claimed ones.")
+        lines = [
+            "These are the exact nuSHAP scores: the Shapley values of the game in which a set of features wins if "
+            f"fixing it guarantees that the prediction is {self.kept.words}."
+        ]
+        for feature, score in zip(self.problem.features, scores, strict=True):
+            lines.append(f"  {feature.name!r}: {score} ({f'about {float(score):.6g}' if score else 'irrelevant'})")
+        return lines
+
+
+def read_budget(claim: dict[str, Any], features: list[Feature]) -> Budget:
+    rates = []
+    for feature, (per_unit, per_change) in zip(features, claim["rates"], strict=True):
+        require(per_unit is None or feature.codes is None, "A category has no units.")
+        rates.append((None if per_unit is None else Fraction(number(per_unit, 0)), Fraction(number(per_change, 0))))
+    require(type(claim["power"]) is int and claim["power"] in (1, 2), "A cost's power is 1 or 2.")
+    return Budget(rates, claim["power"], position(claim["most_changes"], len(features) + 1))
+
+
+def shapley(winning: list[frozenset[int]], changing: list[frozenset[int]], count: int) -> list[Fraction]:
+    """The scores of a game in which a coalition wins if it holds a winning set, and loses if it misses a changing one.
+
+    Features are put in or left out one at a time, until that settles the coalition. With a features in and b out, such
+    a block of winners gives each of the first (a − 1)!·b! / (a + b)!, and takes a!·(b − 1)! / (a + b)! from the others.
+    """
+    blocks: Counter[tuple[int, int, int]] = Counter()  # a feature; how many others must come before it, and after
+    pending: list[tuple[list[frozenset[int]], list[frozenset[int]], list[int], list[int]]] = [
+        (winning, changing, [], [])
+    ]
+    work = 0
+    while pending:
+        winning, changing, inside, outside = pending.pop()
+        work += len(winning) + len(changing) + len(inside) + len(outside)
+        require(work <= MOST_COUNTING, "Counting the coalitions takes too long.")
+        if frozenset() in winning:
+            blocks.update((j, len(inside) - 1, len(outside)) for j in inside)
+            blocks.subtract((j, len(inside), len(outside) - 1) for j in outside)
+        elif frozenset() not in changing:
+            require(winning and changing, "Some coalition is settled by neither a proof nor a witness.")
+            j = min(min(winning + changing, key=len))
+            pending.append(([s - {j} for s in winning], [s for s in changing if j not in s], [*inside, j], outside))
+            pending.append(([s for s in winning if j not in s], [s - {j} for s in changing], inside, [*outside, j]))
+    scores = [Fraction(0)] * count
+    for (j, before, after), times in blocks.items():
+        scores[j] += Fraction(times, (before + after + 1) * math.comb(before + after, before))
+    return scores
+
+
+# 7. The command.
+
+
+def verdict(certificate: dict[str, Any], model_text: str | None) -> str:
+    require(type(certificate) is dict and certificate.get("format") == FORMAT, "This is not a certificate.")
+    require(certificate["version"] == VERSION, f"This checker reads version {VERSION} of the format. Get a newer one.")
+    problem = Problem(read_model(certificate["model"], model_text), certificate["space"])
+    for feature, items in certificate["sets"]:
+        problem.add_set(feature, items)
+    claims, kind, space = Claims(problem, certificate["claim"]), certificate["claim"]["kind"], problem.space
+    require(kind in ("sufficient", "axp", "cxp", "rule", "counterfactual", "nushap"), "This kind of claim is unknown.")
+    lines = ["PROVEN", *getattr(claims, kind)(), "", f"The instance, whose prediction is {claims.kept.words}:"]
+    for feature, own in zip(space.features, space.instance, strict=True):
+        still_fixed = f" (it counts as fixed while {feature.condition(feature.near)})" if feature.near != own else ""
+        lines.append(f"  {feature.condition(own)}{still_fixed}")
+    lines += ["", "The space is every combination of these, with numbers as 64-bit floats:"]
+    for feature in space.features:
+        lines.append(f"  {feature.condition(feature.values)} ({place_in(problem.model, feature)})")
+    lines += [f"  except where {space.conditions(box, space.whole)}" for box in space.impossible]
+    return "\n".join([*lines, "", "The model:", *(f"  {note}" for note in problem.model.notes)])
+
+
+def place_in(model: Model, feature: Feature) -> str:
+    """Which columns a feature is. Where the model has no names, only this says what the certificate's names mean."""
+    if feature.codes is None or not feature.column_on:
+        return f"column {feature.columns[0]}"
+    names = {
+        j: f"column {j}" + (f", {model.columns[j].name!r}," if model.columns[j].name else "") for j in feature.columns
+    }
+    parts = [
+        f"{label!r} sets {'none' if j is None else names[j]} to 1"
+        for label, j in zip(feature.codes, feature.column_on, strict=True)
+    ]
+    return f"dummy columns that are otherwise 0: {'; '.join(parts)}"
+
+
+def check(certificate: bytes, model: bytes | None = None) -> str:
+    """What a certificate proves about a model, in words. Raise `Rejected` if it does not prove its claim."""
+    require(len(certificate) <= MOST_BYTES, f"The certificate is larger than {MOST_BYTES:,} bytes.")
+    try:
+        return verdict(json.loads(certificate), None if model is None else model.decode("utf-8-sig", "replace"))
+    except RecursionError as error:
+        raise Rejected("The certificate or the model is nested too deeply.") from error
+    except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError, struct.error) as error:
+        detail = ascii(str(error)[:200])
+        raise Rejected(f"The certificate or the model is malformed ({type(error).__name__}: {detail}).") from error
+
+
+def read_certificate(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MOST_BYTES + 1)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Check a certificate of formalxai. The status is 0 only if it holds.")
+    parser.add_argument("proof", type=Path, help="the certificate")
+    parser.add_argument("--model", type=Path, help="XGBoost's JSON or LightGBM's text")
+    arguments = parser.parse_args()
+    try:
+        text = check(read_certificate(arguments.proof), arguments.model and arguments.model.read_bytes())
+    except (Rejected, OSError) as error:
+        print(f"REJECTED: {error}", file=sys.stderr)
+        return 1
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
