@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import formalxai as fx
 from experiments import boolean, explanation_game, fidelity, home, molecules
 from experiments.datasets import Unavailable
 from experiments.report import Report
@@ -38,12 +39,12 @@ def main(
     """Run the named experiments, or all. Run it again to resume."""
     settings, page = Settings(data.resolve(), quick, seed), Report(out)
     try:
-        for module in ("shap", "xgboost", "tabulate", "pooch"):
+        for module in ("shap", "xgboost", "pooch"):
             need(module, "experiments")
         plans, skipped = _plan(names or tuple(EXPERIMENTS), settings)
         units = [unit for plan in plans.values() for unit in plan]
         results = iter(run(units, out / "units", n_jobs=jobs, scheduler=scheduler))
-    except (Unavailable, OSError) as error:
+    except (Unavailable, OSError, fx.FormalXAIError) as error:
         raise click.ClickException(str(error)) from error
     libraries = ", ".join(f"{name} {version}" for name, version in versions().items())
     page.text(

@@ -1,8 +1,7 @@
 """Run units of work, and keep each as it finishes, so that a run that is killed resumes."""
 
 import hashlib
-import shutil
-import uuid
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -43,20 +42,19 @@ class Unit:
     @property
     def key(self) -> str:
         given = [checksum(item) if isinstance(item, Path) else item for item in self.arguments]
-        described = repr((self.function.__module__, self.function.__name__, given, versions(), _code()))
-        return f"{self.name}-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
+        return repr((self.name, self.function.__module__, self.function.__name__, given, versions()))
 
 
 def run(units: Sequence[Unit], store: Path, *, n_jobs: int = 1, scheduler: str | None = None) -> list[Result]:
     """Each unit's result, always as it is read back from the store."""
-    store.mkdir(parents=True, exist_ok=True)
-    folders = [store / unit.key for unit in units]
-    waiting = {folder: unit for folder, unit in zip(folders, units, strict=True) if not folder.is_dir()}
+    checkpoint = fx.Checkpoint(store, code=[Path(__file__).parent])
+    keys = [unit.key for unit in units]
+    waiting = {key: unit for key, unit in zip(keys, units, strict=True) if checkpoint.load(key) is None}
     finished = _finished(waiting, n_jobs, scheduler)
     label = f"{len(units) - len(waiting)} units kept, {len(waiting)} to run"
-    for folder, result in track(finished, label, len(waiting), console=Console(stderr=True)):
-        _save(result, folder)
-    return [_load(folder) for folder in folders]
+    for key, result in track(finished, label, len(waiting), console=Console(stderr=True)):
+        checkpoint.save(key, {name: _as_kept(part) for name, part in result.items()})
+    return [_read_back(checkpoint.load(key)) for key in keys]
 
 
 def need(module: str, extra: str) -> None:
@@ -72,19 +70,12 @@ def versions() -> dict[str, str]:
     return {"formalxai": fx.__version__} | {name: installed[name] for name in _LIBRARIES if name in installed}
 
 
-@cache
-def _code() -> list[str]:
-    """A checksum of each source file that a result may depend on, so that a change to any makes it stale."""
-    packages = (Path(fx.__file__).parent, Path(__file__).parent)
-    return [checksum(path) for package in packages for path in sorted(package.rglob("*.py"))]
-
-
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _finished(units: dict[Path, Unit], n_jobs: int, scheduler: str | None) -> Iterator[tuple[Path, Result]]:
+def _finished(units: dict[str, Unit], n_jobs: int, scheduler: str | None) -> Iterator[tuple[str, Result]]:
     with ExitStack() as stack:
         if scheduler is not None:
             need("distributed", "dask")
@@ -99,27 +90,18 @@ def _finished(units: dict[Path, Unit], n_jobs: int, scheduler: str | None) -> It
         yield from parallel(delayed(_compute)(*item) for item in units.items())
 
 
-def _compute(folder: Path, unit: Unit) -> tuple[Path, Result]:
+def _compute(key: str, unit: Unit) -> tuple[str, Result]:
     import sklearn.ensemble  # noqa: F401 (a limit reaches only the thread pools that are loaded)
 
     with threadpool_limits(1):
-        return folder, unit.function(*unit.arguments)
+        return key, unit.function(*unit.arguments)
 
 
-def _save(result: Result, folder: Path) -> None:
-    (scratch := folder.with_name(f".{uuid.uuid4().hex}")).mkdir()
-    try:
-        for name, part in result.items():
-            if isinstance(part, fx.Attribution):
-                part.save(scratch / f"{name}.json")
-            else:
-                part.to_csv(scratch / f"{name}.csv", index=False)
-        if not folder.is_dir():  # another run may have finished it meanwhile
-            scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+def _as_kept(part: Any) -> Any:
+    return part if isinstance(part, fx.Attribution) else part.to_csv(index=False)
 
 
-def _load(folder: Path) -> Result:
-    tables = {path.stem: pd.read_csv(path) for path in folder.glob("*.csv")}
-    return tables | {path.stem: fx.Attribution.load(path) for path in folder.glob("*.json")}
+def _read_back(parts: Result | None) -> Result:
+    if parts is None:
+        raise Unavailable("A finished unit has gone from the store. Run the experiments again.")
+    return {name: pd.read_csv(io.StringIO(part)) if isinstance(part, str) else part for name, part in parts.items()}

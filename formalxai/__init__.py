@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "core.attribution": ["Attribution"],
+    "core.checkpoint": ["Checkpoint"],
+    "core.table_text": ["save_table"],
     "core.domains": ["Categorical", "Integer", "Real"],
     "core.errors": ["FormalXAIError", "FormalXAIWarning", "UndecidedError", "UnsupportedModelError"],
     "core.featureset": ["FeatureSet"],
@@ -22,6 +24,8 @@ _HOMES = {
         "necessary_features",
         "relevant_features",
     ],
+    "explanations.changes": ["find_counterfactual", "find_counterfactuals"],
+    "explanations.counterfactual": ["Counterfactual"],
     "games.base": ["Game"],
     "shapley.generic": ["shapley"],
     "shapley.indices": ["power_index"],
@@ -46,6 +50,7 @@ if TYPE_CHECKING:
     from formalxai.analysis.compare import compare as compare
     from formalxai.analysis.ranking import rbo as rbo
     from formalxai.core.attribution import Attribution as Attribution
+    from formalxai.core.checkpoint import Checkpoint as Checkpoint
     from formalxai.core.domains import Categorical as Categorical
     from formalxai.core.domains import Integer as Integer
     from formalxai.core.domains import Real as Real
@@ -57,6 +62,7 @@ if TYPE_CHECKING:
     from formalxai.core.similarity import Bins as Bins
     from formalxai.core.similarity import Relative as Relative
     from formalxai.core.similarity import Similarity as Similarity
+    from formalxai.core.table_text import save_table as save_table
     from formalxai.explainers.model_oracle import model_oracle as model_oracle
     from formalxai.explainers.nushap import NuShapExplainer as NuShapExplainer
     from formalxai.explainers.pairs import Comparable as Comparable
@@ -64,6 +70,9 @@ if TYPE_CHECKING:
     from formalxai.explainers.pairwise import PairwiseExplainer as PairwiseExplainer
     from formalxai.explainers.removal import RemovalExplainer as RemovalExplainer
     from formalxai.explainers.theoretical import theoretical_shap as theoretical_shap
+    from formalxai.explanations.changes import find_counterfactual as find_counterfactual
+    from formalxai.explanations.changes import find_counterfactuals as find_counterfactuals
+    from formalxai.explanations.counterfactual import Counterfactual as Counterfactual
     from formalxai.explanations.queries import enumerate_explanations as enumerate_explanations
     from formalxai.explanations.queries import find_axp as find_axp
     from formalxai.explanations.queries import find_cxp as find_cxp

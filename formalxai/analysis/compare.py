@@ -1,72 +1,36 @@
 """SHAP beside nuSHAP, as in section 5 of the Explanation Game."""
 
-import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from formalxai.analysis.comparison import Comparison as Comparison
+from formalxai.analysis.irrelevance import OracleOf, Prover
 from formalxai.analysis.ranking import Overlap, rbo
 from formalxai.analysis.shap_runs import ShapRunner
-from formalxai.core.attribution import SAMPLE_CAVEAT, Attribution, stack
+from formalxai.analysis.shap_side import Perturbation, given_scores, tree_scores
+from formalxai.core.attribution import Attribution, stack, warn_of_notes
 from formalxai.core.domains import Domains
-from formalxai.core.errors import InputError, check_choice
+from formalxai.core.errors import InputError, Option, check_choice
+from formalxai.core.files import PathLike
 from formalxai.core.parallel import Workers
-from formalxai.core.runtime import Deadline, RandomState, row_seed, to_seed
+from formalxai.core.provenance import row_labels
+from formalxai.core.runtime import Deadline, RandomState, to_seed
 from formalxai.core.schema import Array
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
-from formalxai.core.tables import Table
-from formalxai.explainers.nushap import RowScorer, gather
-from formalxai.families import oracle_for
-from formalxai.importers.importing import as_black_box, as_given
-from formalxai.oracles.base import Oracle
-from formalxai.oracles.sample import SampleOracle
-from formalxai.problems.setting import Setting
+from formalxai.explainers.nushap import NuShapExplainer, oracles_of
+from formalxai.explainers.records import Record
+from formalxai.explainers.row_runs import gather_labelled
+from formalxai.explainers.row_scores import RowScorer
+from formalxai.explainers.tree_shap import TreeShap
+from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """Each array has an entry for each row.
-
-    `rbo` compares nuSHAP with SHAP, and `rbo_abs` with |SHAP|. `n_samples` counts the distinct rows that shap queried.
-    Under sample scope, `predict_seconds` went into the model's predictions for those rows, before nuSHAP's own time.
-    """
-
-    nushap: Attribution
-    shap: Attribution
-    rbo: Array
-    rbo_lowest: Array
-    rbo_highest: Array
-    rbo_abs: Array
-    rbo_abs_lowest: Array
-    rbo_abs_highest: Array
-    rbo_ceiling: Array
-    n_samples: Array
-    shap_seconds: Array
-    predict_seconds: Array
-    nushap_seconds: Array
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A line for each row."""
-        import pandas as pd
-
-        columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return pd.DataFrame(columns).rename_axis("row")
-
-    def summary(self) -> "pd.DataFrame":
-        """The least, mean and greatest of each column of `to_frame`."""
-        return self.to_frame().agg(["min", "mean", "max"]).T
-
-    def __repr__(self) -> str:
-        rows = "1 row" if len(self.rbo) == 1 else f"{len(self.rbo):,} rows"
-        heading = f"shap ({self.shap.method[0]}) beside nuSHAP on the {self.nushap.scope}, over {rows}"
-        table = self.summary().to_string(float_format=lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3f}")
-        return "\n\n".join([heading, table] + [SAMPLE_CAVEAT] * (self.nushap.scope == "sample"))
+_PERTURBING = ("auto", "exact", "permutation", "sampling")
 
 
 def compare(
@@ -74,7 +38,7 @@ def compare(
     data: Any,
     X: Any,
     *,
-    shap_explainer: str = "auto",
+    shap_explainer: Any = "auto",
     scope: str = "sample",
     output: str = "auto",
     target: Any = "predicted",
@@ -86,72 +50,133 @@ def compare(
     random_state: RandomState = 0,
     n_jobs: int | None = None,
     scheduler: str | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Comparison:
-    """Run shap's "exact", "permutation" or "sampling" explainer with `data` as its background, and nuSHAP beside it.
+    """SHAP and nuSHAP for the same rows, and how well their rankings agree (section 5 of the Explanation Game).
 
-    Under `scope="sample"` nuSHAP works on the very rows that shap queried, as in the paper; under "model", on the model
-    itself. `output` and `target` say what shap explains: `output="prediction"` is the class as a number.
+    Parameters
+    ----------
+    model : estimator, function, imported model, TruthTable or path
+    data : table
+        shap's background, and nuSHAP's domains or the start of its sample.
+    X : table
+        The rows to explain.
+    shap_explainer : str, shap.Explanation, array or data frame
+        "tree" is `shap.TreeExplainer(model)`, also behind a pipeline, with a one-hot group summed to its column.
+        "exact", "permutation" and "sampling" are shap's explainers of those names, and "auto" is exact up to 10
+        features. Anything else is your own scores for `X`, from any tool, with shape (rows, features) or (rows,
+        features, classes). They are matched by name and by label where they have those.
+    scope : {"sample", "model"}
+        Where nuSHAP is taken. The sample is the very rows that shap queried, as in the paper. "tree" and your own
+        scores bring no such rows, and get a guided sample.
+    output : {"auto", "raw", "probability", "prediction"}
+        What shap explains. "auto" is a classifier's probability, or for "tree" what the trees add up to.
+    target : class or "predicted"
+        The class whose output that is. Of two classes, shap by itself explains the second; the scores of the first
+        have the opposite sign. Your own scores are taken as they are, unless they have an axis of classes.
+    domains, similarity, epsilon, alpha, time_limit, random_state, n_jobs, scheduler, checkpoint
+        As for `fx.NuShapExplainer`. The time limit is for nuSHAP alone.
+
+    Returns
+    -------
+    Comparison
+        With both sets of scores, their rank-biased overlap, and `misleading()`. A row that nuSHAP cannot decide has
+        NaN and a note.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
+    >>> either = DecisionTreeClassifier().fit(X, X.a | X.b)
+    >>> found = fx.compare(either, X, X[2:3], shap_explainer="tree", scope="model")
+    >>> found.shap.values.tolist(), found.nushap.values.tolist()
+    ([[0.375, -0.125]], [[1.0, 0.0]])
     """
+    arguments = dict(locals())
     check_choice("scope", scope, ("sample", "model"))
-    workers = Workers(n_jobs, scheduler)
-    model, tolerances, seed = as_given(model), as_similarity(similarity), to_seed(random_state)
-    black_box, scorer = as_black_box(model), RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed, time_limit)
-    if black_box.is_regressor:
-        require_tolerance(tolerances)
-    if scope == "model":
-        setting = Setting(model, data, domains, tolerances)
-        rows, space = setting.read(X, "X")
-        background = setting.model.read(data, "data", rows.schema)
-    elif domains is not None:
-        raise InputError("domains are for scope='model'. Under scope='sample' the rows say what can occur.")
-    else:
-        background = black_box.read(data, "data")
-        rows = black_box.read(X, "X", background.schema)
-    schema, output = rows.schema, black_box.resolve(output)
-    runner = ShapRunner(black_box, background.points(), schema, shap_explainer, output)
-    columns, classes = black_box.targets(target, rows.points(), schema, output)
-    narrow = rows.narrow | background.narrow
-
-    def run(item: tuple[Table, int, Any]) -> tuple[Attribution, Attribution, list[float]]:
-        row, column, label = item
-        point = row.points(0)
-        found = runner(point, column, row_seed(seed, point))
-        start = predicted = time.perf_counter()
-        if scope == "model":
-            oracle: Oracle = oracle_for(setting.problem_of(row, space))
-        else:
-            predictions, predicted = black_box.predict(found.queried, schema), time.perf_counter()
-            sample = Table(found.queried, schema, narrow, row.flags)
-            oracle = SampleOracle(sample, predictions, row, predictions[0], similarity=tolerances)
-        ours = scorer(oracle, Deadline(time_limit))
-        seconds = [found.seconds, predicted - start, time.perf_counter() - predicted]
-        theirs = Attribution(
-            values=found.values,
-            lower=found.values,
-            upper=found.values,
-            data=ours.data,
-            base_values=found.base,
-            method=runner.kind,
-            target=label,
-            work=len(found.queried),
-            feature_names=schema.names,
-            game="shap",
-            output=output,
-            seed=seed,
+    source = shap_explainer if isinstance(shap_explainer, str) else "given"
+    if isinstance(shap_explainer, str):
+        check_choice("shap_explainer", source, (*_PERTURBING, "tree"))
+    if data is None and (scope == "sample" or source in _PERTURBING):
+        raise InputError("data is needed, as shap's background or as the start of nuSHAP's sample.")
+    if scope == "sample" and domains is not None:
+        raise InputError(
+            Option("domains"), " is for ", Option("scope", "model"), ". On a sample, the rows say what can occur."
         )
-        return ours, theirs, seconds
+    Deadline(time_limit)  # which checks it
+    workers, seed, similarity = Workers(n_jobs, scheduler), to_seed(random_state), as_similarity(similarity)
+    scorer = RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed)
+    model = import_model(as_given(model)) if scope == "model" else as_given(model)
+    black_box = as_black_box(model)
+    if black_box.is_regressor:
+        require_tolerance(similarity)
+    background = None if data is None else model.read(data, "data")
+    rows, labels = model.read(X, "X", None if background is None else background.schema), row_labels(X)
+    record = Record(arguments, black_box, background, seed=seed, similarity=similarity, shap_explainer=source)
 
-    items = ((rows.take([i]), int(columns[i]), classes[i]) for i in range(len(rows)))
-    ours, theirs, seconds = zip(*workers.map(run, items, len(rows), "Comparing"), strict=True)
-    signed = [_overlap(a, b.values) for a, b in zip(ours, theirs, strict=True)]
-    absolute = [_overlap(a, np.abs(b.values)) for a, b in zip(ours, theirs, strict=True)]
-    overlaps = [
-        [o, o.lowest, o.highest, a, a.lowest, a.highest, o.ceiling] for o, a in zip(signed, absolute, strict=True)
-    ]
-    shap = stack(theirs)
-    by_row = [*np.array(overlaps).T, shap.work, *np.array(seconds).T]
-    return Comparison(gather(list(ours)), shap, *by_row)
+    # The options that say what a proof ranges over, and those that say how nuSHAP is run.
+    space: dict[str, Any] = {"domains": domains, "similarity": similarity}
+    run: dict[str, Any] = {"epsilon": epsilon, "alpha": alpha, "time_limit": time_limit, "random_state": seed}
+    run |= {"n_jobs": n_jobs, "scheduler": scheduler, "checkpoint": checkpoint}
+    on_queried_rows = scope == "sample" and source in _PERTURBING
+    explainer = None if on_queried_rows else NuShapExplainer(model, data, scope=scope, **space, **run)
+
+    predict_seconds = np.zeros(len(rows))
+    if source == "given":
+        shap = given_scores(shap_explainer, rows, labels, black_box, target)
+    elif source == "tree":
+        tree_shap = TreeShap(black_box, background, way_out=Option("shap_explainer", "permutation"))
+        shap = tree_scores(tree_shap, rows, black_box, output, target)
+    else:
+        assert background is not None
+        output = black_box.resolve(output)
+        perturbation = Perturbation(
+            ShapRunner(black_box, background.points(), rows.schema, source, output),
+            rows,
+            *black_box.targets(target, rows.points(), rows.schema, output),
+            narrow=rows.narrow | background.narrow,
+            seed=seed,
+            scorer=scorer if on_queried_rows else None,
+            similarity=similarity,
+            time_limit=time_limit,
+        )
+        found = perturbation.run(workers, record.kept("shap", [rows], output=output))
+        shap, predict_seconds = stack([row.shap for row in found]), np.array([row.predict_seconds for row in found])
+    shap = warn_of_notes(record.stamp(shap, row_label=labels, seed=seed))
+
+    if explainer is None:
+        nushap = record.stamp(gather_labelled([row.nushap for row in found if row.nushap is not None], labels))
+        as_scored: OracleOf = perturbation.oracle
+    else:
+        nushap, as_scored = explainer(X), oracles_of(explainer, X)
+    on_model = None if scope == "model" else partial(_oracles_on_model, model, copy(data), copy(X), space)
+    prover = Prover(black_box, as_scored, on_model, workers, record.kept("relevance", [rows]), time_limit)
+    return replace(_side_by_side(nushap, shap, predict_seconds), _prover=prover)
+
+
+def _oracles_on_model(model: Any, data: Any, X: Any, space: dict[str, Any]) -> OracleOf:
+    return oracles_of(NuShapExplainer(model, data, scope="model", **space), X)
+
+
+def _side_by_side(nushap: Attribution, shap: Attribution, predict_seconds: Array) -> Comparison:
+    signed = [_overlap(ours, theirs) for ours, theirs in zip(nushap, shap.values, strict=True)]
+    absolute = [_overlap(ours, np.abs(theirs)) for ours, theirs in zip(nushap, shap.values, strict=True)]
+    return Comparison(
+        nushap=nushap,
+        shap=shap,
+        rbo=np.array(signed, float),
+        rbo_lowest=np.array([overlap.lowest for overlap in signed]),
+        rbo_highest=np.array([overlap.highest for overlap in signed]),
+        rbo_abs=np.array(absolute, float),
+        rbo_abs_lowest=np.array([overlap.lowest for overlap in absolute]),
+        rbo_abs_highest=np.array([overlap.highest for overlap in absolute]),
+        rbo_ceiling=np.array([overlap.ceiling for overlap in signed]),
+        n_samples=shap.work,
+        shap_seconds=shap.seconds,
+        predict_seconds=predict_seconds,
+        nushap_seconds=nushap.seconds,
+    )
 
 
 def _overlap(nushap: Attribution, scores: Array) -> Overlap:
-    return Overlap(np.nan) if np.isnan(nushap.values).any() else rbo(nushap, scores)
+    return Overlap(np.nan) if np.isnan(nushap.values).any() or np.isnan(scores).any() else rbo(nushap, scores)

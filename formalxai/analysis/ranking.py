@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from formalxai.core.attribution import Attribution, tie_groups
+from formalxai.core.attribution import Attribution
 from formalxai.core.errors import InputError, check_count, check_fraction
 from formalxai.core.schema import Array
+from formalxai.core.ties import tie_groups
 
 
 class Overlap(float):

@@ -1,17 +1,21 @@
-"""Run the real shap on one row, and record the rows that it queries."""
+"""Run one of shap's perturbing explainers on a row, and record the rows that it queries."""
 
+import inspect
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.errors import LimitError, check_choice, require
+from formalxai.core.errors import LimitError, Option, require
 from formalxai.core.schema import Array, Schema
 from formalxai.models.black_box import BlackBox
 
+_CLASSES = {"exact": "ExactExplainer", "permutation": "PermutationExplainer", "sampling": "SamplingExplainer"}
 _MOST_EXACT_FEATURES = 16  # shap's own limit
+_MOST_AUTO_EXACT_FEATURES = 10  # where shap.Explainer turns to permutations
+_constructing = threading.Lock()  # a constructor of shap's changes its logger's level, and puts it back
 
 
 class ShapRun(NamedTuple):
@@ -22,63 +26,88 @@ class ShapRun(NamedTuple):
 
 
 class ShapRunner:
-    """shap sees our codes, which serve as well as the values, since it only ever swaps them between rows."""
+    """Threads may share it. shap sees our codes, which serve as well as the values, since it only swaps them."""
 
     def __init__(self, black_box: BlackBox, background: Array, schema: Schema, kind: str, output: str) -> None:
-        check_choice("shap_explainer", kind, ("auto", "exact", "permutation", "sampling"))
         require("shap", "shap")
-        self.kind = kind if kind != "auto" else "exact" if len(schema) <= 10 else "permutation"
-        if self.kind == "exact" and len(schema) > _MOST_EXACT_FEATURES:
-            raise LimitError(f"shap's exact explainer takes up to {_MOST_EXACT_FEATURES} features. Use 'permutation'.")
-        self._black_box, self._background, self._schema, self._output = black_box, background, schema, output
-        self._explainers: dict[int, Any] = {}
-        self._queried: list[Array] = []
+        if kind == "auto":
+            kind = "exact" if len(schema) <= _MOST_AUTO_EXACT_FEATURES else "permutation"
+        if kind == "exact" and len(schema) > _MOST_EXACT_FEATURES:
+            fault = f"shap's exact explainer takes up to {_MOST_EXACT_FEATURES} features."
+            raise LimitError(fault, " Use ", Option("shap_explainer", "permutation"), ".")
+        self.kind, self.output = kind, output
+        self.black_box, self.background, self.schema = black_box, background, schema
+        # An explainer is costly to make and has state, so each thread has its own, for each column of the output.
+        self._explainers: dict[tuple[int, int], _Explainer] = {}
 
     def __call__(self, point: Array, column: int, seed: int) -> ShapRun:
-        width = len(point)
-        with _global_seed(0):
-            explainer = self._explainer(column)
+        key = threading.get_ident(), column
+        if key not in self._explainers:
+            self._explainers[key] = _Explainer(self, column)
+        return self._explainers[key](point, seed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_explainers": {}}
+
+
+class _Explainer:
+    """One of shap's explainers, with a random generator of its own."""
+
+    def __init__(self, runner: ShapRunner, column: int) -> None:
+        self._runner, self._column = runner, column
+        self._queried: list[Array] = []
+        self._generator = np.random.RandomState()
+        kind = _drawing_from(self._generator, getattr(require("shap", "shap"), _CLASSES[runner.kind]))
+        with _constructing:
+            self._shap = kind(self._output, runner.background)
+
+    def __call__(self, point: Array, seed: int) -> ShapRun:
+        self._generator.seed(seed % 2**32)
         self._queried.clear()
-        with _global_seed(seed):
-            start = time.perf_counter()
-            values, base = self._explain(explainer, point[None].copy())
-            seconds = time.perf_counter() - start
+        start = time.perf_counter()
+        values, base = self._explain(point[None].copy())
+        seconds = time.perf_counter() - start
         queried = np.vstack([point, *self._queried])
         self._queried.clear()
-        as_bytes = np.ascontiguousarray(queried).view(f"V{queried.itemsize * width}").ravel()
+        as_bytes = np.ascontiguousarray(queried).view(f"V{queried.itemsize * len(point)}").ravel()
         first = np.sort(np.unique(as_bytes, return_index=True)[1])
         return ShapRun(np.ravel(values).astype(float), float(np.ravel(base)[0]), queried[first], seconds)
 
-    def _explain(self, explainer: Any, row: Array) -> tuple[Any, Any]:
+    def _explain(self, row: Array) -> tuple[Any, Any]:
         """What `explainer(row)` does, without its progress bar."""
-        if self.kind == "sampling":
-            return explainer.shap_values(row, nsamples=2_000, silent=True), explainer.expected_value
-        options = {"max_evals": max(500, 2 * row.size + 1)} if self.kind == "permutation" else {}
-        found = explainer(row, silent=True, **options)
+        if self._runner.kind == "sampling":
+            return self._shap.shap_values(row, nsamples=2_000, silent=True), self._shap.expected_value
+        options = {"max_evals": max(500, 2 * row.size + 1)} if self._runner.kind == "permutation" else {}
+        found = self._shap(row, silent=True, **options)
         return found.values, found.base_values
 
-    def _explainer(self, column: int) -> Any:
-        def output(points: Array) -> Array:
-            self._queried.append(np.array(points, float))
-            return self._black_box.outputs(self._queried[-1], self._schema, self._output)[:, column]
-
-        if column not in self._explainers:
-            shap = require("shap", "shap")
-            make = {
-                "exact": shap.ExactExplainer,
-                "permutation": shap.PermutationExplainer,
-                "sampling": shap.SamplingExplainer,
-            }
-            self._explainers[column] = make[self.kind](output, self._background)
-        return self._explainers[column]
+    def _output(self, points: Array) -> Array:
+        runner, points = self._runner, np.array(points, float)
+        self._queried.append(points)
+        return runner.black_box.outputs(points, runner.schema, runner.output)[:, self._column]
 
 
-@contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
-    """shap draws from NumPy's global generator, so seed that, and put it back as the user had it."""
-    state = np.random.get_state()  # noqa: NPY002
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    try:
-        yield
-    finally:
-        np.random.set_state(state)  # noqa: NPY002
+class _NumpyWith:
+    """NumPy, with one generator in the place of `np.random`."""
+
+    def __init__(self, generator: np.random.RandomState) -> None:
+        self.random = generator
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(np, name))
+        return getattr(np, name)
+
+
+def _drawing_from(generator: np.random.RandomState, kind: type) -> type:
+    """A subclass that runs shap's own code, with `np.random` standing for this generator.
+
+    shap seeds NumPy's global generator and draws from it. A lock would not keep the user's other threads from doing
+    the same, which would change both their numbers and ours.
+    """
+    numpy, methods = _NumpyWith(generator), {}
+    for name, method in vars(kind).items():
+        if inspect.isfunction(method) and "random" in method.__code__.co_names:
+            names = method.__globals__ | {"np": numpy}
+            methods[name] = FunctionType(method.__code__, names, name, method.__defaults__, method.__closure__)
+            methods[name].__kwdefaults__ = method.__kwdefaults__
+    return type(kind.__name__, (kind,), methods)

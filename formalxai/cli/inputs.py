@@ -104,7 +104,7 @@ class Inputs:
             raise InputError(
                 "--prediction stands in for a model, so it does not go with --model, --domain or --backend."
             )
-        (features, answers), (chosen, own) = (self._split(frame) for frame in (self.background, self.chosen))
+        (features, answers), (chosen, own) = (self.split(frame) for frame in (self.background, self.chosen))
         sample = read_table(features.sort_index(axis=1) if by_name else features, str(self.data_file or self.table))
         rows = read_table(chosen, str(self.table), like=sample.schema)
         return lambda i: fx.SampleOracle(sample, answers, rows.take([places[i]]), own[places[i]], similarity=similarity)
@@ -159,7 +159,7 @@ class Inputs:
         sizes = assignments([*self.feature_tolerance, *self.within])
         return [*self.date, *(name for name, size in sizes.items() if _DURATION.fullmatch(size))]
 
-    def _split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+    def split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
         name = _find(str(self.prediction), frame)
         return frame.drop(columns=name), frame[name].to_numpy()
 

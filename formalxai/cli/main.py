@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import console, queries, scoring
+from formalxai.cli import comparing, console, queries, scoring
 from formalxai.cli.messages import for_terminal
 from formalxai.core.errors import FormalXAIError, first_line
 
@@ -45,7 +45,7 @@ class _Commands(click.Group):
         scoring.demo,
         scoring.explain,
         scoring.pairwise,
-        scoring.compare,
+        comparing.compare,
         queries.axp,
         queries.cxp,
         queries.encode,

@@ -70,12 +70,18 @@ run = group(
     click.option("--seed", "random_state", type=int, default=0, help="The seed of all sampling."),
     click.option("--jobs", "n_jobs", type=int, help="Worker processes, or -1 for all cores."),
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler to run on."),
+    click.option(
+        "--checkpoint", type=click.Path(), metavar="FOLDER", help="Keep finished rows here, and resume from them."
+    ),
 )
 out = click.option("--out", "-o", type=WRITTEN_FILE, help="Write here, not to the terminal.")
 report = group(
     out,
     click.option(
-        "--format", "form", type=click.Choice(["table", "json", "csv"]), help="By default, from --out's ending."
+        "--format",
+        "form",
+        type=click.Choice(["table", "json", "csv", "latex", "markdown"]),
+        help="By default, from --out's ending.",
     ),
 )
 plot = click.option("--plot", type=WRITTEN_FILE, help="Save a picture as .png, .svg or .pdf.")
@@ -90,4 +96,8 @@ def take(options: dict[str, Any], **more: Any) -> tuple["Inputs", "Outputs"]:
     def of(kind: Any) -> dict[str, Any]:
         return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
 
-    return Inputs(**of(Inputs), **more), Outputs(**of(Outputs))
+    is_report = "form" in options
+    outputs = Outputs(**of(Outputs))
+    if is_report:
+        outputs.check_ending()
+    return Inputs(**of(Inputs), **more), outputs

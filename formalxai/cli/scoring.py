@@ -1,6 +1,5 @@
 """The commands that give scores."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,27 +53,11 @@ def explain(top: int, **options: Any) -> None:
     elif options["scope"] == "model":
         raise click.UsageError("--scope model needs --model. With --prediction, the table is the sample.")
     else:
-        result = _on_table(inputs.oracle_of(options["backend"]), inputs.positions, options)
+        from formalxai.cli.on_table import scores_on_table
+
+        result = scores_on_table(inputs, options)
     outputs.scores(result, inputs.positions, top)
     outputs.draw(lambda: fx.plots.bar(result, max_display=top))
-
-
-def _on_table(oracle_of: Callable[[int], Any], rows: list[int], options: dict[str, Any]) -> "fx.Attribution":
-    from formalxai.core.parallel import Workers
-    from formalxai.core.runtime import Deadline, to_seed
-    from formalxai.explainers.row_scores import Prepared, RowScorer, gather
-    from formalxai.shapley.guarantee import Accuracy
-    from formalxai.shapley.nushap import Request
-
-    workers = Workers(options["n_jobs"], options["scheduler"])
-    request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
-    scorer = RowScorer(request, to_seed(options["random_state"]))
-
-    def explain_row(row: int) -> Any:
-        deadline = Deadline(options["time_limit"])
-        return scorer(Prepared(oracle_of(row), deadline))
-
-    return gather(workers.map(explain_row, rows, len(rows), "nuSHAP"))
 
 
 @click.command()
@@ -125,24 +108,3 @@ def _pairs(
         radius=radius,
         scale=not unscaled,
     )
-
-
-@click.command()
-@shared.table
-@shared.problem
-@choice("--shap-explainer", "auto exact permutation sampling", "auto is exact up to 10 features.")
-@choice("--scope", "sample model", "Take nuSHAP on the rows that shap queried, or on the model.")
-@shared.group(shared.explained, shared.accuracy, shared.run, shared.report, shared.plot, shared.top)
-def compare(top: int, **options: Any) -> None:
-    """Run shap and nuSHAP on rows of TABLE, and compare their rankings."""
-    inputs, outputs = shared.take(options)
-    options["target"] = inputs.target(options["target"] or "predicted")
-    found = fx.compare(
-        inputs.model, inputs.background, inputs.chosen, domains=inputs.domains, similarity=inputs.similarity, **options
-    )
-    frame = found.to_frame().reset_index().assign(row=inputs.positions)
-    frame["nushap_top"] = [names[:5] for names in found.nushap.ranking()]
-    frame["shap_top"] = [names[:5] for names in found.shap.ranking()]
-    lines = frame[["row", "rbo", "rbo_lowest", "rbo_highest", "rbo_abs", "n_samples"]].round(3).to_string(index=False)
-    outputs.records(frame, f"{lines}\n\n{found}")
-    outputs.draw(lambda: fx.plots.side_by_side(found, max_display=top) if len(frame) == 1 else fx.plots.overlap(found))

@@ -1,28 +1,32 @@
-"""The JSON form of a saved result. docs/python.md specifies it; a change needs a new version and a migration."""
+"""The JSON form of a saved result. docs/python.md specifies it; a change needs a new version, and the old must open."""
 
 import datetime
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from functools import partial
 from numbers import Real
 from pathlib import Path
+from types import UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.errors import InputError, first_line
+from formalxai.core import domains
+from formalxai.core.errors import InputError, first_line, listing
 from formalxai.core.files import PathLike, write_text
 from formalxai.core.schema import object_array, plain
 
-FORMAT, VERSION = "formalxai.attribution", 1
+FORMAT, VERSION = "formalxai.attribution", 2
+_Domain = domains.Real | domains.Integer | domains.Categorical
 
 
 class _Field(NamedTuple):
-    one_for_each: str  # "feature" (of each row), "row" or "result"
-    kind: type  # of each item
+    one_for_each: str  # "feature" (of each row), "row", "result", or "name" in a mapping
+    kind: type | UnionType  # of each item
     nullable: bool = False
-    required: bool = True  # False for a field that the files of an earlier release lack
+    since: int = 1  # the version that added it
 
 
 _FIELDS = {
@@ -46,24 +50,51 @@ _FIELDS = {
     "alpha": _Field("result", Real, nullable=True),
     "joint": _Field("result", int),
     "seed": _Field("result", int, nullable=True),
-    "n_rows": _Field("result", int, nullable=True, required=False),
+    "n_rows": _Field("result", int, nullable=True, since=2),
+    "row_label": _Field("row", object, nullable=True, since=2),
+    "reference_label": _Field("row", object, nullable=True, since=2),
+    "seconds": _Field("row", Real, nullable=True, since=2),
+    "domains": _Field("name", _Domain, nullable=True, since=2),
+    "fingerprint": _Field("result", str, nullable=True, since=2),
+    "options": _Field("name", object, nullable=True, since=2),
+    "versions": _Field("name", str, nullable=True, since=2),
 }
 
 
+def fields_with_one_for_each(what: str) -> tuple[str, ...]:
+    return tuple(name for name, field in _FIELDS.items() if field.one_for_each == what)
+
+
+UNREADABLE = (OSError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+def document_of(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION} | {name: encode(value) for name, value in fields.items()}
+
+
 def dumps(fields: Mapping[str, Any]) -> str:
-    document = {"format": FORMAT, "version": VERSION} | {name: _encode(value) for name, value in fields.items()}
-    return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
+    return json.dumps(document_of(fields), ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def save(fields: Mapping[str, Any], path: PathLike) -> None:
     write_text(path, dumps(fields))
 
 
+def read_json(path: PathLike) -> Any:
+    """What `encode` was given. It raises one of `UNREADABLE`."""
+    return json.loads(Path(path).read_bytes(), object_hook=_decode)
+
+
 def load(path: PathLike) -> dict[str, Any]:
     try:
-        document = json.loads(Path(path).read_bytes(), object_hook=_decode)
-    except (OSError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        document = read_json(path)
+    except UNREADABLE as error:
         raise InputError(f"Cannot read {path} as a saved Attribution: {first_line(error)}") from error
+    return fields_of(document, path)
+
+
+def fields_of(document: Any, path: PathLike) -> dict[str, Any]:
+    """The fields of a decoded document, checked. Those that its version lacks are None."""
     if not isinstance(document, dict) or str(document.pop("format", None)) != FORMAT:
         raise InputError(f"{path} is not a saved Attribution.")
     version = document.pop("version", None)
@@ -71,9 +102,11 @@ def load(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} is damaged: it has no format version.")
     if version > VERSION:
         raise InputError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade formalxai.")
-    if flaw := next(_flaws(document), None):
+    if flaw := next(_flaws(document, version), None):
         raise InputError(f"{path} is damaged: {flaw}.")
-    return _with_an_entry_for_each_row(document)
+    if unknown := sorted(document.keys() - {*_FIELDS, "feature_names"}):
+        raise InputError(f"{path} is damaged, or from a later release: it has the fields {listing(unknown)}.")
+    return _with_an_entry_for_each_row(dict.fromkeys(_FIELDS) | document)
 
 
 def _with_an_entry_for_each_row(document: dict[str, Any]) -> dict[str, Any]:
@@ -81,17 +114,19 @@ def _with_an_entry_for_each_row(document: dict[str, Any]) -> dict[str, Any]:
     rows = document["values"].shape[:-1]
     for name, field in _FIELDS.items():
         value = document.get(name)
-        if rows and field.one_for_each == "row" and value is not None and np.ndim(value) == 0:
-            document[name] = np.full(rows, value, object if isinstance(value, str) else None)
+        if rows and field.one_for_each == "row" and not isinstance(value, np.ndarray | None):
+            entry = np.array([value]) if isinstance(value, int | float) else object_array([value])
+            document[name] = entry.repeat(rows[0])
     return document
 
 
-def _flaws(document: dict[str, Any]) -> Iterator[str]:
+def _flaws(document: dict[str, Any], version: int) -> Iterator[str]:
     """Whatever would make the result fail or mislead when it is used. Only the first flaw may be asked for."""
     for name, field in _FIELDS.items():
-        if name not in document and field.required:
+        if name not in document and field.since <= version:
             yield f"it lacks {name}"
-    values, names = document["values"], document.get("feature_names")
+    values = document["values"]
+    names: Any = document.get("feature_names")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         yield "feature_names is not a list of names"
     if not isinstance(values, np.ndarray) or values.ndim not in (1, 2):
@@ -102,6 +137,10 @@ def _flaws(document: dict[str, Any]) -> Iterator[str]:
         value = document.get(name)
         if value is None and field.nullable:
             continue
+        if field.one_for_each == "name":
+            if not isinstance(value, dict) or not all(isinstance(item, field.kind) for item in value.values()):
+                yield f"{name} holds {value!r:.40}"
+            continue
         shape, items = (value.shape, value.ravel().tolist()) if isinstance(value, np.ndarray) else ((), [value])
         if shape != shapes[field.one_for_each] and not (shape == () and field.one_for_each == "row"):
             yield f"{name} has the shape {shape}, where {shapes[field.one_for_each]} is expected"
@@ -109,15 +148,25 @@ def _flaws(document: dict[str, Any]) -> Iterator[str]:
             yield f"{name} holds {odd[0]!r:.40}"
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
     value = plain(value)
     if isinstance(value, np.ndarray):
         dtype = "object" if value.dtype.kind == "U" else value.dtype.name
-        return {"dtype": dtype, "shape": list(value.shape), "items": _encode(value.ravel().tolist())}
+        return {"dtype": dtype, "shape": list(value.shape), "items": encode(value.ravel().tolist())}
     if isinstance(value, list):
-        return [_encode(item) for item in value]
+        return [encode(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": encode(list(value))}
+    if isinstance(value, Mapping):  # not as an object, where a feature's name could pass for one of these tags
+        return {"pairs": [encode(list(pair)) for pair in value.items()]}
+    if isinstance(value, domains.Categorical):
+        return {"categorical": encode([list(value.values), value.missing])}
+    if isinstance(value, domains.Real | domains.Integer):
+        return {type(value).__name__.lower(): encode([value.low, value.high, value.missing])}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
+    if isinstance(value, datetime.date) and value != value:  # the missing time of pandas
+        return {"float": "nan"}
     if isinstance(value, Fraction):
         return {"fraction": str(value)}
     if isinstance(value, datetime.date):
@@ -130,12 +179,29 @@ def _decode(item: dict[str, Any]) -> Any:
         if np.dtype(item["dtype"]).kind not in "biufOMm":
             raise ValueError(f"no array has the dtype {item['dtype']!r}")
         return object_array(item["items"]).astype(item["dtype"]).reshape(item["shape"])
-    readers: dict[str, Any] = {
-        "float": float,
-        "fraction": lambda text: Fraction(*map(int, text.split("/"))),
-        "datetime": datetime.datetime.fromisoformat,
-        "date": datetime.date.fromisoformat,
-    }
-    if len(item) == 1 and (tag := next(iter(item))) in readers:
-        return readers[tag](item[tag])
+    if len(item) == 1 and (tag := next(iter(item))) in _READERS:
+        return _READERS[tag](item[tag])
     return item
+
+
+def _range(kind: Any, parts: list[Any]) -> Any:
+    low, high, missing = parts
+    return kind(low, high, missing=bool(missing))
+
+
+def _categorical(parts: list[Any]) -> domains.Categorical:
+    values, missing = parts
+    return domains.Categorical([*values, None] if missing else values)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "fraction": lambda text: Fraction(*map(int, text.split("/"))),
+    "datetime": datetime.datetime.fromisoformat,
+    "date": datetime.date.fromisoformat,
+    "tuple": tuple,
+    "pairs": dict,
+    "real": partial(_range, domains.Real),
+    "integer": partial(_range, domains.Integer),
+    "categorical": _categorical,
+}

@@ -1,23 +1,27 @@
 """The front door to nuSHAP: a model and rows go in, and scores come out."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.domains import Domains
 from formalxai.core.errors import FormalXAIWarning, InputError, Option, check_choice, check_count
+from formalxai.core.files import PathLike
 from formalxai.core.parallel import Workers
-from formalxai.core.progress import progress
-from formalxai.core.runtime import Deadline, RandomState, to_seed
+from formalxai.core.provenance import domains_of, row_labels
+from formalxai.core.runtime import CLOCK, Deadline, RandomState, to_seed
 from formalxai.core.similarity import Similarity, as_similarity
 from formalxai.explainers.importance import mean_scores
 from formalxai.explainers.model_scope import ModelScope
-from formalxai.explainers.row_scores import RowScorer, RowScores, Scope, gather
+from formalxai.explainers.records import Record
+from formalxai.explainers.row_runs import RowRun
+from formalxai.explainers.row_scores import Prepared, RowScorer, Scope
 from formalxai.explainers.sample_scope import SampleScope
 from formalxai.families import BACKENDS
-from formalxai.importers.importing import as_black_box, as_given
+from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.oracles.base import Oracle
 from formalxai.problems.setting import Setting
 from formalxai.shapley.guarantee import Accuracy
@@ -67,6 +71,9 @@ class NuShapExplainer:
         Samples and solvers use processes.
     scheduler : str, optional
         The address of a Dask cluster to run on.
+    checkpoint : str or path, optional
+        A folder that keeps each row as it finishes. A later call takes from it the rows that have the same values,
+        model, data, options and software, and computes the others. `fx.Checkpoint` describes the folder.
 
     Examples
     --------
@@ -97,7 +104,9 @@ class NuShapExplainer:
         random_state: RandomState = 0,
         n_jobs: int | None = None,
         scheduler: str | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
+        arguments = dict(locals())
         model = as_given(model)
         if scope is None:
             scope = "model" if as_black_box(model).is_estimator else "sample"
@@ -109,12 +118,16 @@ class NuShapExplainer:
         check_choice("backend", backend, BACKENDS)
         check_count("budget", budget)
         Deadline(time_limit)  # which checks it
-        self._time_limit = time_limit
-        self._scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
-        self._workers = Workers(n_jobs, scheduler)
-        self._scope: Scope
+        scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
+        workers = Workers(n_jobs, scheduler)
         if scope == "model":
-            self._scope = ModelScope(Setting(model, data, domains, similarity), backend)
+            model = import_model(model)
+        table = None if data is None else model.read(data, "data")
+        resolved = {"scope": scope, "seed": scorer.seed, "similarity": as_similarity(similarity)}
+        self._record = Record(arguments, as_black_box(model), table, **resolved)
+        where: Scope
+        if scope == "model":
+            where = ModelScope(Setting(model, data, domains, similarity), backend)
         elif data is None:
             raise InputError(
                 _ON_SAMPLE, " needs data: the rows that sufficiency is decided on, or that guide the search."
@@ -124,25 +137,17 @@ class NuShapExplainer:
             raise InputError(misplaced, " is for ", _ON_MODEL, ". On a sample, the rows say what can occur.")
         else:
             budget = budget if sample == "guided" else 0
-            self._scope = SampleScope(as_black_box(model), data, as_similarity(similarity), budget)
+            where = SampleScope(as_black_box(model), data, as_similarity(similarity), budget)
+        self._run = RowRun(where, scorer, workers, time_limit)
 
     def __call__(self, X: Any) -> Attribution:
         """The scores of each row of `X`, with shape (rows, features).
 
         A row without an answer gets NaN and a note, with a warning. If no row has one, the first row's error is raised.
         """
-        scope, workers = self._scope, self._workers
-        rows = scope.read(X, "X")
-        threads = workers.threads if scope.releases_the_gil else 1
-        if len(rows) == 1 and workers.scheduler is None:
-            with progress("nuSHAP") as report:
-                (row,) = scope.prepare(rows, self._scorer.seed, self._time_limit)
-                found = [self._scorer(row, threads, report)]
-            return gather(found)
-        batches = [rows[start : start + scope.batch_size] for start in range(0, len(rows), scope.batch_size)]
-        explain = partial(_explain, scope, self._scorer, self._time_limit, max(1, threads // len(batches)))
-        results = workers.map(explain, batches, len(batches), "nuSHAP", in_threads=scope.releases_the_gil)
-        return gather([row for batch in results for row in batch])
+        rows = self._run.scope.read(X, "X")
+        kept = self._record.kept("nushap", [row.table for row in rows])
+        return self._stamped(self._run.scores(rows, row_labels(X), kept), rows)
 
     def importance(self, X: Any) -> Attribution:
         """The mean nuSHAP scores of the rows of `X`, within `epsilon` with probability 1 − `alpha`.
@@ -166,8 +171,15 @@ class NuShapExplainer:
         >>> fx.NuShapExplainer(either).importance([[0, 0], [1, 0]]).values.tolist()
         [0.75, 0.25]
         """
-        rows = self._scope.read(X, "X")
-        return warn_of_notes(mean_scores(self._scope, rows, self._scorer, self._time_limit, self._workers))
+        rows = self._run.scope.read(X, "X")
+        kept = self._record.kept("importance", [row.table for row in rows]).as_one()
+        if found := kept.load():
+            return warn_of_notes(self._stamped(found[0]["scores"], rows))
+        run, start = self._run, CLOCK.now()
+        mean = mean_scores(run.scope, rows, run.scorer, run.time_limit, run.workers)
+        mean = replace(mean, seconds=CLOCK.now() - start)
+        kept.save(0, {"scores": mean}, mean.note, mean.seconds)
+        return warn_of_notes(self._stamped(mean, rows))
 
     def oracle(self, row: Any) -> Oracle:
         """The oracle that would be scored for a row: on the model, or on its sample.
@@ -188,16 +200,19 @@ class NuShapExplainer:
         >>> fx.find_axp(explainer.oracle([1, 1])).names
         ('x0',)
         """
-        rows = self._scope.read(row, "The row")
+        rows = self._run.scope.read(row, "The row")
         if len(rows) != 1:
             raise InputError(f"An oracle is about one row, but {len(rows)} were given.")
-        (prepared,) = self._scope.prepare(rows, self._scorer.seed, self._time_limit)
+        prepared = self._run.prepared(rows, 0)
         if prepared.note:
             warnings.warn(prepared.note, FormalXAIWarning, stacklevel=2)
         return prepared.oracle
 
+    def _stamped(self, result: Attribution, rows: Sequence[Any]) -> Attribution:
+        domains = domains_of(rows[0].space, rows[0].table.schema) if result.scope == "model" else None
+        return self._record.stamp(result, domains=domains)
 
-def _explain(
-    scope: Scope, scorer: RowScorer, time_limit: float | None, threads: int, rows: Sequence[Any]
-) -> list[RowScores]:
-    return [scorer(row, threads) for row in scope.prepare(rows, scorer.seed, time_limit)]
+
+def oracles_of(explainer: NuShapExplainer, X: Any) -> Callable[[int], Prepared]:
+    """From the position of a row of `X` to the oracle that the explainer scores."""
+    return partial(explainer._run.prepared, explainer._run.scope.read(X, "X"))

@@ -9,7 +9,8 @@ import numpy as np
 from formalxai.core.schema import Array, Schema
 from formalxai.core.tables import same_values
 from formalxai.explainers.outputs import ModelOutput
-from formalxai.explainers.through_predictions import Effort, Games, batches_of, gathered, through_predictions
+from formalxai.explainers.resuming import Done
+from formalxai.explainers.through_predictions import Effort, Games, batches_of, run_batches, through_predictions
 from formalxai.families import family_of
 from formalxai.games.hybrids import ReplacementGame
 from formalxai.models.base import ImportedModel
@@ -48,7 +49,7 @@ class _Pairs(NamedTuple):
     column: int
 
 
-def replacement_scores(task: Replacement, output: ModelOutput, effort: Effort) -> Scores:
+def replacement_scores(task: Replacement, output: ModelOutput, effort: Effort, done: Done) -> None:
     """An output that adds up is scored from the model's structure, and any other through its predictions."""
     model, width = output.imported, len(task.schema)
     batches = list(batches_of(task.columns, lambda _: _PAIRS_AT_ONCE // len(task.weights)))
@@ -58,8 +59,8 @@ def replacement_scores(task: Replacement, output: ModelOutput, effort: Effort) -
         model.check_accepts(task.references.reshape(-1, width), task.schema, "A reference")
         if family_of(model).adds_up and model.decision.additive(output.name, 0) is not None:
             add_up = partial(_add_up, model, output.name, task.weights)
-            results = effort.workers.map(add_up, map(task.pairs, batches), len(batches), "Shapley values")
-            return gathered(batches, results, width)
+            run_batches(add_up, map(task.pairs, batches), batches, effort.workers, done)
+            return
 
     players = np.empty(task.points.shape, bool)
     for rows in batches:
@@ -74,7 +75,7 @@ def replacement_scores(task: Replacement, output: ModelOutput, effort: Effort) -
     def game_of(rows: Array) -> partial[ReplacementGame]:
         return partial(ReplacementGame, task.points[rows], task.references_of(rows), task.weights)
 
-    return through_predictions(Games(game_of, players, len(task.weights), task.columns, task.schema), output, effort)
+    through_predictions(Games(game_of, players, len(task.weights), task.columns, task.schema), output, effort, done)
 
 
 def _add_up(model: ImportedModel, output: str, weights: Array, pairs: _Pairs) -> Scores:

@@ -1,9 +1,9 @@
 """Shapley values of games that are played through the model's predictions, for many rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from formalxai.core.errors import check_choice, check_count, check_fraction
 from formalxai.core.parallel import Workers
 from formalxai.core.schema import Array, Schema
 from formalxai.explainers.outputs import ModelOutput
+from formalxai.explainers.resuming import Done
 from formalxai.games.base import Game
 from formalxai.games.hybrids import Output
 from formalxai.models.black_box import BATCH_CELLS, BlackBox
 from formalxai.shapley.generic import coalitions_needed, solve
-from formalxai.shapley.scores import Scores, blank_scores
+from formalxai.shapley.scores import Scores
+
+Job = TypeVar("Job")
 
 _PREDICTIONS_AT_ONCE = 32_768
 
@@ -56,14 +59,14 @@ class _Job(NamedTuple):
     cost: int
 
 
-def through_predictions(games: Games, output: ModelOutput, effort: Effort) -> Scores:
+def through_predictions(games: Games, output: ModelOutput, effort: Effort, done: Done) -> None:
     counts = games.players.sum(axis=1)
     needed = {count: coalitions_needed(count, effort.method, effort.budget) for count in set(counts.tolist())}
     keys = counts * (games.columns.max() + 1) + games.columns
     batches = list(batches_of(keys, lambda row: _PREDICTIONS_AT_ONCE // (games.cost * needed[counts[row]])))
     jobs = (_Job(games.make(rows), games.players[rows], games.columns[rows[0]], games.cost) for rows in batches)
     play = partial(_play, output.black_box, output.name, games.schema, effort)
-    return gathered(batches, effort.workers.map(play, jobs, len(batches), "Shapley values"), len(games.schema))
+    run_batches(play, jobs, batches, effort.workers, done)
 
 
 def batches_of(keys: Array, size: Callable[[int], int]) -> Iterator[Array]:
@@ -74,11 +77,15 @@ def batches_of(keys: Array, size: Callable[[int], int]) -> Iterator[Array]:
         yield from (rows[start : start + step] for start in range(0, len(rows), step))
 
 
-def gathered(batches: list[Array], results: list[Scores], n_features: int) -> Scores:
-    scores = blank_scores(sum(map(len, batches)), n_features)
-    for rows, part in zip(batches, results, strict=True):
-        scores.fill(rows, part)
-    return scores
+def run_batches(
+    score: Callable[[Job], Scores], jobs: Iterable[Job], batches: list[Array], workers: Workers, done: Done
+) -> None:
+    """Score a job for each batch of rows, and report each as it finishes."""
+
+    def report(position: int, found: Scores) -> None:
+        done(batches[position], found)
+
+    workers.map(score, jobs, len(batches), "Shapley values", done=report)
 
 
 def _play(black_box: BlackBox, output: str, schema: Schema, effort: Effort, job: _Job) -> Scores:

@@ -1,12 +1,13 @@
 """Plots of results. Each takes an optional matplotlib `ax`, draws on it, and returns it."""
 
 from formalxai.plots.scores import bar, beeswarm, pixels, waterfall
-from formalxai.plots.studies import distribution, heatmap, overlap, side_by_side, split_violin
+from formalxai.plots.studies import distribution, global_side_by_side, heatmap, overlap, side_by_side, split_violin
 
 __all__ = [
     "bar",
     "beeswarm",
     "distribution",
+    "global_side_by_side",
     "heatmap",
     "overlap",
     "pixels",

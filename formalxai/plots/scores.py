@@ -7,45 +7,94 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
-from formalxai.core.attribution import Attribution, numeric, title
+from formalxai.core.attribution import Attribution, numeric
 from formalxai.core.errors import InputError, check_count
 from formalxai.core.schema import Array, Feature, position_of, show
+from formalxai.core.score_text import counted, title
+from formalxai.plots.bars import Bars, caption, scored_rows, whiskers
 from formalxai.plots.style import BLUE, DIVERGING, GREY, ORANGE, axes, literal, short
 
 
 def bar(result: Attribution, *, max_display: int = 12, ax: Axes | None = None) -> Axes:
-    """One row's scores with their intervals, or the mean absolute score of several rows."""
-    rows = _scored(result)
-    single = len(rows) == 1
-    scores = rows[0].values.astype(float) if single else np.abs([row.values.astype(float) for row in rows]).mean(axis=0)
-    shown, rest = _largest(scores, max_display)
+    """One row's scores, the mean absolute scores of several rows, or the result of `explainer.importance`.
+
+    Whiskers are the intervals, a score that is proven to be 0 is marked, and the bars are hatched if the time limit
+    cut a row short.
+
+    Parameters
+    ----------
+    result : Attribution
+    max_display : int
+        How many features to show.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> fx.plots.bar(fx.NuShapExplainer(either)([1, 0])).get_xlabel()
+    'score (exact)'
+    """
+    rows = scored_rows(result)
+    bars, single = Bars.of(rows), len(rows) == 1
+    shown, rest = _largest(bars.values, max_display, bars.upper)
     labels = [_label(rows[0], j) if single else literal(result.feature_names[j]) for j in shown]
-    ax = axes(ax, lines=len(shown) + bool(len(rest)))
-    ax.barh(range(len(shown)), scores[shown], color=np.where(scores[shown] < 0, ORANGE, BLUE).tolist())
-    caption = "score" if single else f"mean |score| over {len(rows):,} rows"
-    if single and not rows[0].exact and result.alpha is not None:
-        reach = np.abs([rows[0].lower[shown], rows[0].upper[shown]] - scores[shown])
-        ax.errorbar(scores[shown], range(len(shown)), xerr=reach, fmt="none", ecolor="black", capsize=3, linewidth=1)
-        caption += f", with {100 * (1 - result.alpha):g}% intervals"
+    ax, lines = axes(ax, lines=len(shown) + bool(len(rest))), np.arange(len(shown))
+    colours = np.where(bars.values[shown] < 0, ORANGE, BLUE).tolist()
+    ax.barh(lines, bars.values[shown], color=colours, hatch=bars.hatch, edgecolor="white", linewidth=0)
+    bars.draw_intervals(ax, shown, lines)
+    bars.mark_zeros(ax, shown, lines)
     if len(rest):
-        ax.barh(len(shown), scores[rest].sum(), color=GREY)
-        labels.append(f"{len(rest)} other features")
+        ax.barh(len(shown), bars.values[rest].sum(), color=GREY, hatch=bars.hatch, edgecolor="white", linewidth=0)
+        if bars.has_intervals:
+            whiskers(ax, *_ends_of_sum(bars, rest), np.array([len(shown)]))
+        labels.append(_label_of_rest(bars, rest))
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_yticks(range(len(labels)), labels)
-    ax.set(xlabel=caption + " (exact)" * (single and rows[0].exact), ylim=(len(labels) - 0.4, -0.6))
+    ax.set_xlim(None if bars.lower.min() < 0 else 0, max(ax.get_xlim()[1], bars.room_for_marks(shown)))
+    label = f"{_quantity(rows)} ({bars.certainty})"
+    ax.set(xlabel=caption(label, rows, len(list(result)) - len(rows)), ylim=(len(labels) - 0.4, -0.6))
     ax.set_title(_heading(rows[0]) if single else title(result), loc="left")
     return ax
 
 
 def waterfall(result: Attribution, *, max_display: int = 10, ax: Axes | None = None) -> Axes:
-    """One row's scores as steps. A pairwise one leads from f(reference) to f(x), labelled with the differences."""
+    """One row's scores as steps. A pairwise one leads from f(reference) to f(x), labelled with the differences.
+
+    Parameters
+    ----------
+    result : Attribution
+        Of one row. A whisker at the end of a step is the interval of that step's score.
+    max_display : int
+        How many features to show.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> scores = fx.PairwiseExplainer(lambda X: X.sum(axis=1), np.eye(4))(np.eye(4))
+    >>> fx.plots.waterfall(scores[0]).get_xlabel()
+    'prediction'
+    """
     row = only_row(result)
     scores, base = row.values.astype(float), float(row.base_values)
     shown, rest = _largest(scores, max_display)
-    shown = shown[scores[shown] != 0]
+    bars = Bars.of([row])
+    may_matter = (bars.lower != 0) | (bars.upper != 0)
+    shown, rest = shown[may_matter[shown]], rest[may_matter[rest]]
     steps, labels = list(scores[shown]), [_label(row, j) for j in shown]
-    if scores[rest].any():
-        steps, labels = [*steps, scores[rest].sum()], [*labels, f"{np.count_nonzero(scores[rest])} other features"]
+    lower, upper = bars.lower[shown], bars.upper[shown]
+    if len(rest):
+        steps, labels = [*steps, scores[rest].sum()], [*labels, _label_of_rest(bars, rest)]
+        lower, upper = np.hstack([[lower, upper], _ends_of_sum(bars, rest)])
     ends, ax = base + np.cumsum([0, *steps]), axes(ax, lines=len(steps) + 2)
     ax.barh(
         range(1, len(steps) + 1),
@@ -53,9 +102,15 @@ def waterfall(result: Attribution, *, max_display: int = 10, ax: Axes | None = N
         left=ends[:-1],
         color=[BLUE if step > 0 else ORANGE for step in steps],
         height=0.7,
+        hatch=bars.hatch,
+        edgecolor="white",
+        linewidth=0,
     )
+    lower, upper = ends[:-1] + lower, ends[:-1] + upper
+    if bars.has_intervals:
+        whiskers(ax, lower, upper, np.arange(1, len(ends)))
     for line, step in enumerate(steps, 1):  # all on the right, clear of the features' labels
-        place = ends[line - 1 : line + 1].max(), line
+        place = max(ends[line - 1], upper[line - 1]), line
         ax.annotate(short(step, "+"), place, (3, 0), textcoords="offset points", va="center", fontsize="small")
     ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, color=GREY, linewidth=0.8, zorder=0)
     ax.plot(ends[[0, -1]], [0, len(ends)], "o", color="black")
@@ -63,11 +118,15 @@ def waterfall(result: Attribution, *, max_display: int = 10, ax: Axes | None = N
     if row.output is None:
         first, last = "no feature", "all features"
     ax.set_yticks(range(len(ends) + 1), [f"{first} = {short(base)}", *labels, f"{last} = {short(ends[-1])}"])
-    span = np.ptp(ends) or abs(base) or 1
-    ax.set_xlim(ends.min() - 0.05 * span, ends.max() + 0.25 * span)
+    reach = np.concatenate([ends, lower, upper])
+    span = np.ptp(reach) or abs(base) or 1
+    ax.set_xlim(reach.min() - 0.05 * span, reach.max() + 0.25 * span)
     ax.ticklabel_format(axis="x", useOffset=False)
     ax.locator_params(axis="x", nbins=5)
-    ax.set(xlabel=row.output or "value of the coalition", ylim=(len(ends) + 0.6, -0.6))
+    label = row.output or "value of the coalition"
+    if not row.exact:
+        label += f" ({bars.certainty})"
+    ax.set(xlabel=caption(label, [row]), ylim=(len(ends) + 0.6, -0.6))
     ax.set_title(_heading(row), loc="left")
     return ax
 
@@ -75,8 +134,29 @@ def waterfall(result: Attribution, *, max_display: int = 10, ax: Axes | None = N
 def beeswarm(
     result: Attribution, features: Iterable[Feature] | None = None, *, max_display: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """Every row's scores, coloured by the feature's difference from the reference, or else by its value."""
-    _scored(result)
+    """Every row's scores, coloured by the feature's difference from the reference, or else by its value.
+
+    Parameters
+    ----------
+    result : Attribution
+    features : iterable of str or int, optional
+        Those to show. By default, those with the largest scores.
+    max_display : int
+        How many features to show.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> scores = fx.PairwiseExplainer(lambda X: X.sum(axis=1), np.eye(4))(np.eye(4))
+    >>> [label.get_text() for label in fx.plots.beeswarm(scores, ["x2"]).get_yticklabels()]
+    ['x2']
+    """
+    scored = scored_rows(result)
     scores = np.atleast_2d(result.values).astype(float)
     if features is None:
         shown = _largest(np.nanmean(np.abs(scores), axis=0), max_display)[0].tolist()
@@ -102,7 +182,7 @@ def beeswarm(
         )
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(shown)), [literal(result.feature_names[j]) for j in shown])
-    ax.set(xlabel="score", ylim=(len(shown) - 0.4, -0.6))
+    ax.set(xlabel=caption("score", scored, len(scores) - len(scored)), ylim=(len(shown) - 0.4, -0.6))
     ax.locator_params(axis="x", nbins=5)
     ax.set_title(title(result), loc="left")
     key = ax.figure.colorbar(ScalarMappable(cmap=DIVERGING), ax=ax, aspect=30)
@@ -112,7 +192,27 @@ def beeswarm(
 
 
 def pixels(result: Attribution, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:
-    """One row's scores as an image of this height and width, with the outline of the row itself."""
+    """One row's scores as an image, with the outline of the row itself.
+
+    Parameters
+    ----------
+    result : Attribution
+        Of one row.
+    shape : (int, int)
+        The image's height and width.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> scores = fx.PairwiseExplainer(lambda X: X.sum(axis=1), np.eye(4))(np.eye(4))
+    >>> fx.plots.pixels(scores[0], (2, 2)).images[0].get_size()
+    (2, 2)
+    """
     row = only_row(result)
     if np.prod(shape) != len(row.values):
         raise InputError(f"An image of shape {shape} does not have {len(row.values)} pixels.")
@@ -121,31 +221,43 @@ def pixels(result: Attribution, shape: tuple[int, int], *, ax: Axes | None = Non
     image = ax.imshow(scores, cmap="RdBu", vmin=-top, vmax=top)
     if row.data is not None and min(shape) > 1 and np.ptp(picture := numeric(row.data).reshape(shape)) > 0:
         ax.contour(picture, [picture.min() + np.ptp(picture) / 2], colors="black", linewidths=0.6)
-    ax.figure.colorbar(image, ax=ax, shrink=0.8, label="score")
+    ax.figure.colorbar(image, ax=ax, shrink=0.8, label=caption("score", [row]))
     ax.set_axis_off()
     ax.set_title(_heading(row), loc="left")
     return ax
 
 
 def only_row(result: Attribution) -> Attribution:
-    rows = _scored(result)
+    rows = scored_rows(result)
     if result.values.ndim == 2 and len(result) > 1:
         raise InputError(f"This plot shows one row, and the result has {len(result)}. Pass result[0].")
     return rows[0]
 
 
-def _scored(result: Attribution) -> list[Attribution]:
-    if not isinstance(result, Attribution):
-        raise InputError(f"This plot takes an Attribution, not {type(result).__name__}.")
-    if not (rows := [row for row in result if not np.isnan(row.values.astype(float)).any()]):
-        raise InputError("No row has scores, so there is nothing to plot. The result's note says why.")
-    return rows
-
-
-def _largest(scores: Array, count: int) -> tuple[Array, Array]:
+def _largest(scores: Array, count: int, upper: Array | None = None) -> tuple[Array, Array]:
+    """The features to show, and the others. Among equal scores, those that may be larger come first."""
     check_count("max_display", count)
-    order = np.argsort(-np.abs(scores), kind="stable")
+    order = np.lexsort((-(scores if upper is None else upper), -np.abs(scores)))
     return order[:count], order[count:]
+
+
+def _ends_of_sum(bars: Bars, features: Array) -> Array:
+    """The sums of the intervals' ends, as a column. nuSHAP scores sum to 1 at most."""
+    most = 1 if bars.rows[0].game == "sufficiency" else np.inf
+    return np.array([[bars.lower[features].sum()], [min(bars.upper[features].sum(), most)]])
+
+
+def _label_of_rest(bars: Bars, features: Array) -> str:
+    label = counted(len(features), "other feature")
+    if zeros := np.count_nonzero(bars.zeros[features] == len(bars.rows)):
+        label += f"\n({zeros} proven 0)" if bars.rows[0].scope == "model" else f"\n({zeros} are 0 on the sample)"
+    return label
+
+
+def _quantity(rows: list[Attribution]) -> str:
+    if len(rows) > 1:
+        return f"mean |score| over {len(rows):,} rows"
+    return "score" if rows[0].n_rows is None else f"mean score over {counted(rows[0].n_rows, 'row')}"
 
 
 def _heading(row: Attribution) -> str:

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +9,9 @@ from sklearn.datasets import load_iris
 from sklearn.tree import DecisionTreeClassifier
 
 import formalxai as fx
+from formalxai.analysis.shap_runs import ShapRunner
+from formalxai.explainers import row_scores
+from formalxai.models.black_box import BlackBox
 from paper_examples import m1
 from tests import zoo
 
@@ -57,3 +63,62 @@ def test_each_explainer_on_text_and_missing_values(kind, scope, capfd):
 def test_the_exact_explainer_has_a_limit(cancer):
     with pytest.raises(fx.FormalXAIError, match="up to 16 features"):
         fx.compare(*cancer, cancer[1][:1], shap_explainer="exact")
+
+
+@pytest.mark.parametrize("kind", ["permutation", "sampling"])
+def test_threads_share_a_runner_and_leave_numpys_global_generator_alone(kind):
+    black_box, stop, drawn = BlackBox(TREE), threading.Event(), []
+    runner = ShapRunner(black_box, DATA[::15], black_box.read(DATA, "data").schema, kind, "probability")
+    expected = [runner(DATA[row], 1, row) for row in range(60, 64)]
+
+    def draw():
+        while not stop.wait(1e-4):
+            drawn.append(np.random.random())  # noqa: NPY002
+
+    np.random.seed(5)  # noqa: NPY002
+    with ThreadPoolExecutor(4) as pool:
+        pool.submit(draw)
+        try:
+            found = list(pool.map(lambda row: runner(DATA[row], 1, row), range(60, 64)))
+        finally:
+            stop.set()
+    for one, other in zip(found, expected, strict=True):
+        assert np.array_equal(one.values, other.values)
+        assert np.array_equal(one.queried, other.queried)
+    assert drawn == np.random.RandomState(5).random(len(drawn)).tolist()
+
+    explainer = getattr(shap, f"{kind.title()}Explainer")(lambda rows: TREE.predict_proba(rows)[:, 1], DATA[::15])
+    np.random.seed(60)  # noqa: NPY002
+    np.testing.assert_allclose(expected[0].values, explainer(DATA[60:61]).values[0], atol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_dask_worker_with_several_threads():
+    from distributed import LocalCluster
+
+    options = {"shap_explainer": "permutation"}
+    with LocalCluster(
+        1, threads_per_worker=3, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        found = fx.compare(TREE, DATA[::5], DATA[::25], scheduler=cluster.scheduler_address, **options)
+    expected = fx.compare(TREE, DATA[::5], DATA[::25], **options)
+    assert np.array_equal(found.shap.values, expected.shap.values)
+    assert np.array_equal(found.nushap.values, expected.nushap.values)
+
+
+@pytest.mark.parametrize("scope", ["sample", "model"])
+def test_an_undecided_row_costs_the_others_nothing(scope, monkeypatch):
+    expected, score = fx.compare(TREE, DATA[::5], DATA[[0, 70]], scope=scope), row_scores.score
+
+    def undecided_in_one_row(oracle, *arguments):
+        if oracle.prediction == 0:
+            raise fx.UndecidedError("Too close to call.")
+        return score(oracle, *arguments)
+
+    monkeypatch.setattr(row_scores, "score", undecided_in_one_row)
+    with pytest.warns(fx.FormalXAIWarning, match="Row 0: Too close"):
+        found = fx.compare(TREE, DATA[::5], DATA[[0, 70]], scope=scope)
+    np.testing.assert_array_equal(found.rbo, [np.nan, expected.rbo[1]])
+    assert found.to_frame()["note"].tolist() == ["Too close to call.", ""]
+    assert "leaves out 1 row" in repr(found)
+    assert all(label in repr(found) for label in ("RBO of nuSHAP with |SHAP|", "least", "greatest"))

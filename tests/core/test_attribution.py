@@ -38,7 +38,7 @@ def test_it_indexes_ranks_and_converts(result):
     assert (result[0].ranking(), result[0].ranking(absolute=True)[0]) == (["sold", "city", "größe"], "größe")
     assert result[1:].values.shape == (2, 3)
     assert result[:, "city"].values.ravel().tolist() == result.values[:, 1].tolist()
-    assert result.to_frame().round().loc[1].tolist() == [0, "city", "=Kent", "Kent", -7, -7, -7]
+    assert result.to_frame().round().loc[1].tolist()[:7] == [0, "city", "=Kent", "Kent", -7, -7, -7]
     assert "reference row 1" in str(result)
     shap.plots.waterfall(result.to_shap()[0], show=False)
     assert np.array_equal(result.to_shap().values, result.values)
@@ -95,9 +95,9 @@ def test_files_of_format_1_load():
     [
         (lambda text: text[:200], "Cannot read"),
         (lambda text: "[1, 2]", "not a saved Attribution"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade formalxai"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "Upgrade formalxai"),
         (lambda text: text.replace('"game"', '"gone"'), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": "one"'), "damaged"),
+        (lambda text: text.replace('"version": 2', '"version": "one"'), "damaged"),
         (lambda text: text.replace('[3], "items": [8, 8, 8]', '[2], "items": [8, 8]'), r"work has the shape \(2,\)"),
         (
             lambda text: text.replace('"alpha": null', '"alpha": "low"').replace('"alpha": 0.05', '"alpha": "low"'),

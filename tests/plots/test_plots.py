@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,75 @@ def test_split_violins_even_of_constant_changes(ax):
 def test_a_plot_of_one_row_refuses_several():
     with pytest.raises(fx.FormalXAIError, match=r"Pass result\[0\]"):
         fx.plots.waterfall(PAIRS(DATA, DATA[:1]))
+
+
+EITHER = fx.TruthTable([[a, b, c] for a in (0, 1) for b in (0, 1) for c in (0, 1)], [0, 0, 1, 1, 1, 1, 1, 1])
+ROWS = [[1, 0, 0], [1, 1, 0], [0, 1, 1]]
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def whiskers(ax):
+    return np.array(ax.collections[0].get_segments())[:, :, 0]
+
+
+def cut_short(result):
+    """As if the time limit had struck in the first row, and the last had no answer."""
+    values, lower, upper = (array.copy() for array in (result.values, result.lower, result.upper))
+    lower[0, :2], upper[0, :2] = [0.4, 0], [1, 0.6]
+    values[2] = lower[2] = upper[2] = np.nan
+    facts = {"note": np.array(["The time limit ended the run.", "", "No answer."]), "work": np.array([5, 1, 0])}
+    return replace(result, values=values, lower=lower, upper=upper, exact=np.array([False, True, False]), **facts)
+
+
+def test_only_a_proven_zero_is_marked():
+    exact = fx.NuShapExplainer(EITHER)(ROWS)
+    assert texts(fx.plots.bar(exact[0])) == ["proven 0"] * 2
+    assert texts(fx.plots.bar(cut_short(exact)[0])) == ["proven 0"]
+    assert texts(fx.plots.bar(exact)) == ["proven 0 in 1 row", "proven 0 in 1 row", "proven 0 in every row"]
+    assert texts(fx.plots.bar(replace(exact[1], scope="sample"))) == ["0 on the sample"]
+    assert labels(fx.plots.bar(exact[0], max_display=1))[1] == "2 other features\n(2 proven 0)"
+    pyplot.close("all")
+
+
+def test_the_global_bars_have_intervals_and_say_what_fell_short(ax):
+    fx.plots.bar(cut_short(fx.NuShapExplainer(EITHER)(ROWS)), ax=ax)
+    np.testing.assert_allclose(whiskers(ax), [[0.45, 0.75], [0.25, 0.55], [0, 0]])
+    assert ax.get_xlabel().splitlines()[1:] == [
+        "The time limit cut 1 of the 2 rows short.",
+        "Left out: 1 row without scores.",
+    ]
+    assert ax.patches[0].get_hatch()
+
+
+def test_the_interval_of_an_absolute_score_reaches_zero_if_its_sign_is_open(ax):
+    result = PAIRS(DATA[:2], DATA[2:])[:, "sqft"]
+    ends = {"lower": np.array([[-2.0], [-5]]), "upper": np.array([[4.0], [-1]])}
+    fx.plots.bar(replace(result, values=np.array([[1.0], [-3]]), **ends), ax=ax)
+    assert whiskers(ax).tolist() == [[0.5, 4.5]]
+
+
+def test_every_plot_of_a_row_that_was_cut_short_says_so():
+    found = fx.compare(EITHER, None, ROWS, shap_explainer=np.ones((3, 3)), scope="model")
+    found = replace(found, nushap=cut_short(found.nushap))
+    row, plots = found.nushap[0], fx.plots
+    charts = [plots.bar(row), plots.waterfall(row), plots.side_by_side(found), plots.global_side_by_side(found)]
+    assert all(np.ptp(whiskers(chart)[0]) > 0.25 for chart in charts)
+    assert all("time limit" in ax.get_xlabel() for ax in (*charts, plots.beeswarm(found.nushap), plots.overlap(found)))
+    assert "after 5 permutations" in charts[0].get_xlabel()
+    pyplot.close("all")
+
+
+def test_global_shap_beside_global_nushap(ax):
+    found = fx.compare(EITHER, None, ROWS, shap_explainer=[[1, 0, -3], [1, 0, 3], [-1, 0, 3]], scope="model")
+    fx.plots.global_side_by_side(found, ax=ax)
+    assert labels(ax) == ["x2", "x0", "x1"]
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([0, 0.5, 0.5, 0.75, 0.25, 0])
+
+
+def test_the_mean_of_many_rows(ax):
+    mean = fx.NuShapExplainer(EITHER, method="sampling", epsilon=0.05).importance(ROWS)
+    fx.plots.bar(mean, ax=ax)
+    assert (ax.get_xlabel(), texts(ax)) == ("mean score over 3 rows (98.5% intervals)", ["proven 0"])

@@ -1,0 +1,169 @@
+"""The result of `compare`."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from formalxai.analysis.irrelevance import Prover, Relevance, shown_by
+from formalxai.core.attribution import Attribution, was_cut_short
+from formalxai.core.errors import FormalXAIWarning, listing
+from formalxai.core.runtime import Deadline
+from formalxai.core.schema import Array
+from formalxai.core.score_text import SAMPLE_CAVEAT, counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRINTED = {
+    "rbo": "RBO of nuSHAP with SHAP",
+    "rbo_abs": "RBO of nuSHAP with |SHAP|",
+    "rbo_ceiling": "RBO of identical rankings",
+    "n_samples": "rows that shap queried",
+    "shap_seconds": "seconds for SHAP",
+    "predict_seconds": "seconds to predict those rows",
+    "nushap_seconds": "seconds for nuSHAP",
+}
+_OF_QUERIED_ROWS = ("n_samples", "predict_seconds")
+_NOT_KEPT = "A copied or unpickled comparison has no model to ask. Call misleading() on the original."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """SHAP beside nuSHAP. Each array has an entry for each row.
+
+    Attributes
+    ----------
+    nushap, shap : Attribution
+        The scores.
+    rbo, rbo_abs : array
+        The rank-biased overlap of nuSHAP with SHAP, and with |SHAP|, in expectation over the ways to break ties.
+    rbo_lowest, rbo_highest, rbo_abs_lowest, rbo_abs_highest, rbo_ceiling : array
+        The extremes over those ways, and what identical rankings reach.
+    n_samples : array
+        The distinct rows that shap queried. It is 0 for TreeSHAP and for your own scores.
+    shap_seconds, predict_seconds, nushap_seconds : array
+        `predict_seconds` went into predicting the queried rows, where nuSHAP was taken on those.
+    """
+
+    nushap: Attribution
+    shap: Attribution
+    rbo: Array
+    rbo_lowest: Array
+    rbo_highest: Array
+    rbo_abs: Array
+    rbo_abs_lowest: Array
+    rbo_abs_highest: Array
+    rbo_ceiling: Array
+    n_samples: Array
+    shap_seconds: Array
+    predict_seconds: Array
+    nushap_seconds: Array
+    _prover: Prover | None = field(default=None, kw_only=True)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A line for each row, by position: the arrays, and then the row's label and what is said of its scores."""
+        frame = self._numbers()
+        if self.nushap.row_label is not None:
+            frame["row_label"] = self.nushap.row_label.tolist()
+        notes = [" ".join(filter(None, pair)) for pair in zip(self.nushap.note, self.shap.note, strict=True)]
+        return frame.assign(scope=self.nushap.scope, exact=self.nushap.exact, note=notes)
+
+    def summary(self) -> "pd.DataFrame":
+        """The least, mean and greatest of each array, over the rows that have scores."""
+        return self._numbers().agg(["min", "mean", "max"]).T
+
+    def misleading(self, *, time_limit: float | None = None) -> "pd.DataFrame":
+        """For each row, the weight that SHAP gives to features that are proven irrelevant.
+
+        A feature is irrelevant if it is in no AXp of the row (section 2 of the Explanation Game). That is proven on
+        the model, over the domains, whenever the model can be imported, even if nuSHAP was taken on a sample. Of any
+        other model it is decided on nuSHAP's sample, and `scope` says so. Features are ranked by |SHAP|.
+
+        Parameters
+        ----------
+        time_limit : float, optional
+            Seconds for each row's proofs. By default, the limit that `compare` was given.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each row, in order, under the row's label.
+
+            - `irrelevant_share`: the share of the row's |SHAP| that lies on features proven irrelevant. It is a lower
+              bound if some are undecided, and NaN if all are.
+            - `irrelevant_first`: whether SHAP puts such a feature above all others. `shap_first` names its first.
+            - `outranks_relevant`: whether it puts one above a feature proven relevant. `outranking` lists those.
+            - `irrelevant`, `undecided`: those features, from the largest |SHAP| down.
+            - `scope`, `note`: "model" or "sample", and why anything is undecided.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> X = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
+        >>> either = DecisionTreeClassifier().fit(X, X.a | X.b)
+        >>> found = fx.compare(either, X, X[2:], shap_explainer="tree", scope="model").misleading()
+        >>> found["irrelevant_share"].round(2).tolist(), found["irrelevant"].tolist()
+        ([0.25, 0.0], [['b'], []])
+        """
+        from formalxai.analysis.misleading import misleading_rows
+
+        Deadline(time_limit)  # which checks it
+        if self._prover is None:
+            relevance = [_without_proofs(row) for row in self.nushap]
+        else:
+            relevance = self._prover(self.nushap, self._prover.time_limit if time_limit is None else time_limit)
+        frame = misleading_rows(self.shap, relevance)
+        if undecided := [label for label, names in frame["undecided"].items() if names]:
+            message = f"Relevance is not fully decided in {counted(len(undecided), 'row')}: {listing(undecided)}."
+            warnings.warn(f"{message} Their notes say why.", FormalXAIWarning, stacklevel=2)
+        return frame
+
+    def __repr__(self) -> str:
+        heading = f"{name_of_shap(self.shap)} beside {name_of_nushap(self)}, over {counted(len(self.rbo), 'row')}"
+        table = self.summary().loc[list(_PRINTED)].dropna(how="all")
+        table = table.drop(index=[name for name in _OF_QUERIED_ROWS if not getattr(self, name).any()])
+        table = table.rename(index=_PRINTED, columns={"min": "least", "max": "greatest"})
+        blocks = [heading, table.to_string(float_format=_figure), *self._caveats()]
+        return "\n\n".join(blocks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the results alone, and neither the model nor the data."""
+        return vars(self) | {"_prover": None}
+
+    def _numbers(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return pd.DataFrame(columns).rename_axis("row")
+
+    def _caveats(self) -> list[str]:
+        caveats = []
+        if cut := sum(map(was_cut_short, self.nushap)):
+            caveats.append(f"The time limit cut {counted(cut, 'row')} short.")
+        if unscored := int(np.isnan(self.rbo).sum()):
+            caveats.append(f"The RBO leaves out {counted(unscored, 'row')} without scores. The notes say why.")
+        if self.nushap.scope == "sample":
+            caveats.append(SAMPLE_CAVEAT)
+        return caveats
+
+
+def name_of_shap(shap: Attribution) -> str:
+    method = shap.method[0]
+    return {"tree": "TreeSHAP", "given": "Given scores"}.get(method, f"SHAP ({method})")
+
+
+def name_of_nushap(comparison: Comparison) -> str:
+    if comparison.nushap.scope == "model":
+        return "nuSHAP on the model"
+    return "nuSHAP on the sample that shap queried" if comparison.n_samples.any() else "nuSHAP on a guided sample"
+
+
+def _without_proofs(row: Attribution) -> Relevance:
+    known = shown_by(row)
+    return known._replace(note=_NOT_KEPT) if known.undecided.any() else known
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3f}"

@@ -1,0 +1,105 @@
+"""Prove which features are irrelevant to a row's prediction: those that are in no AXp.
+
+A sampled nuSHAP score of 0 is no proof, since the feature may be the pivot of a permutation that was not drawn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from formalxai.core.attribution import Attribution
+from formalxai.core.errors import FormalXAIError, LimitError, NoExplanationError, TimeLimitError, UndecidedError
+from formalxai.core.parallel import Workers
+from formalxai.core.runtime import CLOCK, Deadline
+from formalxai.core.schema import Array
+from formalxai.explainers.records import KeptRows
+from formalxai.explainers.row_scores import Prepared
+from formalxai.explanations.cached_oracle import CachedOracle
+from formalxai.explanations.relevance import mark_relevant
+from formalxai.models.black_box import BlackBox
+
+OracleOf: TypeAlias = Callable[[int], Prepared]  # from a row's position
+
+_CUT_SHORT = "The time limit came before every feature was decided. Raise the time limit."
+
+
+class Relevance(NamedTuple):
+    """What is proven of one row's features. One that is marked in neither vector is undecided."""
+
+    relevant: Array
+    irrelevant: Array
+    scope: str
+    note: str = ""
+
+    @property
+    def undecided(self) -> Array:
+        return np.asarray(~self.relevant & ~self.irrelevant)
+
+
+def shown_by(row: Attribution) -> Relevance:
+    """What nuSHAP's intervals prove by themselves. An irrelevant feature is never a pivot, so it never scores."""
+    return Relevance(row.lower > 0, row.upper == 0, str(row.scope))
+
+
+@dataclass(frozen=True)
+class Prover:
+    """What a comparison keeps, so as to prove irrelevance when it is asked to."""
+
+    black_box: BlackBox
+    as_scored: OracleOf  # the oracles that nuSHAP was taken on
+    on_model: Callable[[], OracleOf] | None  # if those are on a sample: makes the model's own, or raises
+    workers: Workers
+    kept: KeptRows
+    time_limit: float | None
+
+    def __call__(self, nushap: Attribution, time_limit: float | None) -> list[Relevance]:
+        self.black_box.check_unchanged()
+        oracle_of, found = self._start(nushap)
+        kept = self.kept.under(time_limit)
+        loaded = kept.load()
+        waiting = [row for row, known in enumerate(found) if row not in loaded and known.undecided.any()]
+        for row, parts in loaded.items():
+            found[row] = Relevance(**parts)
+
+        def done(position: int, result: tuple[Relevance, float]) -> None:
+            row, (relevance, seconds) = waiting[position], result
+            found[row] = relevance
+            kept.save(row, relevance._asdict(), relevance.note, seconds)
+
+        if waiting:
+            tasks = [(row, found[row]) for row in waiting]
+            self.workers.map(partial(_timed, oracle_of, time_limit), tasks, len(tasks), "Relevance", done=done)
+        return found
+
+    def _start(self, nushap: Attribution) -> tuple[OracleOf, list[Relevance]]:
+        """The oracles to ask, and what is known already. Only the model gives proofs, so it is asked if it can be."""
+        if self.on_model is not None:
+            nothing = np.zeros(len(nushap.feature_names), bool)
+            try:
+                return self.on_model(), [Relevance(nothing, nothing, "model")] * len(nushap)
+            except FormalXAIError:
+                pass  # the model cannot be imported, and the rows' scope will say "sample"
+        return self.as_scored, [shown_by(row) for row in nushap]
+
+
+def _timed(oracle_of: OracleOf, time_limit: float | None, task: tuple[int, Relevance]) -> tuple[Relevance, float]:
+    (row, known), start = task, CLOCK.now()
+    return _decide(oracle_of(row), known, Deadline(time_limit)), CLOCK.now() - start
+
+
+def _decide(row: Prepared, known: Relevance, deadline: Deadline) -> Relevance:
+    relevant, irrelevant = known.relevant.copy(), known.irrelevant | ~row.oracle.candidates()
+    try:
+        cache = CachedOracle(row.oracle, deadline)
+        cache.require_waxp()
+        mark_relevant(cache, relevant)
+    except NoExplanationError as error:
+        nothing = np.zeros_like(relevant)
+        return Relevance(nothing, nothing, known.scope, str(error))
+    except (UndecidedError, LimitError) as error:
+        note = _CUT_SHORT if isinstance(error, TimeLimitError) else str(error)
+        return Relevance(relevant, irrelevant, known.scope, note)
+    return Relevance(relevant, ~relevant, known.scope, row.note)

@@ -1,0 +1,60 @@
+"""nuSHAP with no model: the table is the sample, and one of its columns holds the predictions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import formalxai as fx
+from formalxai.cli.inputs import Inputs
+from formalxai.core.parallel import Workers
+from formalxai.core.provenance import row_labels, table_digest
+from formalxai.core.runtime import Deadline, to_seed
+from formalxai.core.schema import Schema
+from formalxai.core.tables import Table, read_table
+from formalxai.explainers.records import KeptRows, described, spelled
+from formalxai.explainers.row_runs import RowRun
+from formalxai.explainers.row_scores import Prepared, RowScorer
+from formalxai.oracles.base import Oracle
+from formalxai.shapley.guarantee import Accuracy
+from formalxai.shapley.nushap import Request
+
+
+class _Row(NamedTuple):
+    table: Table
+    position: int
+
+
+@dataclass
+class _TableScope:
+    oracle_of: Callable[[int], Oracle]
+    schema: Schema  # of the sample's features
+    batch_size: int = 1
+    samples_each_row: bool = False
+    releases_the_gil: bool = False
+
+    def read(self, rows: Any, what: str) -> list[_Row]:
+        """`rows` are some of the table's, under their positions in it."""
+        table = read_table(rows, what, like=self.schema)
+        return [_Row(table.take([k]), position) for k, position in enumerate(rows.index)]
+
+    def prepare(self, rows: Sequence[_Row], seed: int, time_limit: float | None) -> Iterator[Prepared]:
+        for row in rows:
+            deadline = Deadline(time_limit)
+            yield Prepared(self.oracle_of(row.position), deadline)
+
+
+def scores_on_table(inputs: Inputs, options: dict[str, Any]) -> fx.Attribution:
+    oracle_of = inputs.oracle_of(options["backend"])
+    scope = _TableScope(oracle_of, read_table(inputs.split(inputs.background)[0], "The sample").schema)
+    request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
+    scorer, time_limit = RowScorer(request, to_seed(options["random_state"])), options["time_limit"]
+    run = RowRun(scope, scorer, Workers(options["n_jobs"], options["scheduler"]), time_limit)
+    sample = read_table(inputs.background, "The sample")
+    recorded = {"similarity": described(inputs.similarity), "data": table_digest(sample)}
+    kept = KeptRows(None, [], None)
+    if options["checkpoint"] is not None:
+        settings = described([recorded, sample.schema.names, inputs.prediction, scorer])
+        keys = [f"{settings} {row}" for row in spelled(read_table(inputs.chosen, "The table"))]
+        kept = KeptRows(fx.Checkpoint(options["checkpoint"]), keys, time_limit)
+    features = inputs.split(inputs.chosen)[0].set_axis(inputs.positions)
+    return replace(run.scores(scope.read(features, "The table"), row_labels(features), kept), options=recorded)

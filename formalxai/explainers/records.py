@@ -1,0 +1,155 @@
+"""What an explainer was given. Its results record that, and its checkpoint is keyed by it."""
+
+import math
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from formalxai.core.attribution import Attribution
+from formalxai.core.checkpoint import Checkpoint
+from formalxai.core.errors import FormalXAIWarning, Option
+from formalxai.core.provenance import table_digest
+from formalxai.core.schema import plain
+from formalxai.core.tables import Table
+from formalxai.models.black_box import BlackBox
+from formalxai.models.fingerprints import digest
+
+_NO_OPTIONS = ("self", "model", "data", "X", "random_state", "n_jobs", "scheduler", "checkpoint")
+_HAVE_FIELDS = ("scope", "output", "domains", "epsilon", "alpha", "joint", "seed")  # of their own, in a result
+_PROBES = 32
+
+
+class Record:
+    """Every argument of an explainer counts as an option, unless `_NO_OPTIONS` lists it. A new one needs no mention.
+
+    `arguments` are the explainer's `locals()`, and `resolved` says what some of them came to, such as the seed.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], black_box: BlackBox, data: Table | None, **resolved: Any) -> None:
+        self._black_box, self._fingerprint = black_box, black_box.fingerprint
+        self._arguments = {name: value for name, value in arguments.items() if name not in _NO_OPTIONS} | resolved
+        self._arguments["data"] = None if data is None else table_digest(data)
+        self._probes = None if data is None else data.take(slice(None, None, math.ceil(len(data) / _PROBES)))
+        self._checkpoint = arguments["checkpoint"]
+        if self._checkpoint is not None and not isinstance(self._checkpoint, Checkpoint):
+            self._checkpoint = Checkpoint(self._checkpoint)
+        if self._checkpoint is not None and arguments["random_state"] is None:
+            message = "Without a fixed seed, no later run can resume from this checkpoint. Set ", Option("random_state")
+            warnings.warn(FormalXAIWarning(*message, "."), stacklevel=3)
+
+    def stamp(self, result: Attribution, **more: Any) -> Attribution:
+        """The result, with a record of the model and the options."""
+        options = {name: described(value) for name, value in self._arguments.items() if name not in _HAVE_FIELDS}
+        return replace(result, fingerprint=self._fingerprint, options=options, **more)
+
+    def kept(self, work: str, rows: Sequence[Table], *, output: str | None = None) -> "KeptRows":
+        """The checkpoint's entries for one kind of work on the rows of these tables.
+
+        A fingerprint does not see the code and the files that a function calls on, so the keys also hold the model's
+        present answers, for each row and for some of the data: its predictions, or else `output`.
+        """
+        if self._checkpoint is None:
+            return KeptRows(None, [], None)
+        self._black_box.check_unchanged()
+        options = {name: described(value) for name, value in self._arguments.items() if name != "time_limit"}
+        probed = None if self._probes is None else self._answers(self._probes, output)
+        run = digest([work, self._fingerprint, repr(options), repr(probed)])
+        table = replace(rows[0], values=np.vstack([each.values for each in rows]))
+        keys = [
+            f"{run} {row} {answer}" for row, answer in zip(spelled(table), self._answers(table, output), strict=True)
+        ]
+        return KeptRows(self._checkpoint, keys, self._arguments.get("time_limit"))
+
+    def _answers(self, table: Table, output: str | None) -> list[Any]:
+        if output is None:
+            answers = self._black_box.predict(table.points(), table.schema)
+        else:
+            answers = self._black_box.outputs(table.points(), table.schema, output)
+        if answers.dtype.kind == "f":
+            answers = answers.astype(np.float32)  # the last bits depend on the order in which threads add up
+        return list(answers.tolist())
+
+
+class KeptRows:
+    """A checkpoint's entries for the rows of one call, by position. Without a checkpoint, nothing is kept.
+
+    A row with a note may owe it to the time limit, so it is served under that very limit alone. Any other is served
+    under every limit that it would have met.
+    """
+
+    def __init__(self, checkpoint: Checkpoint | None, keys: Sequence[str], time_limit: float | None) -> None:
+        self._checkpoint, self._keys = checkpoint, keys
+        self._limit = math.inf if time_limit is None else float(time_limit)
+
+    @property
+    def keeps(self) -> bool:
+        return self._checkpoint is not None
+
+    def under(self, time_limit: float | None) -> "KeptRows":
+        return KeptRows(self._checkpoint, self._keys, time_limit)
+
+    def beside(self, others: Table) -> "KeptRows":
+        """Entries that also depend on another row each, such as its reference."""
+        if not self.keeps:
+            return self
+        keys = [f"{key} {other}" for key, other in zip(self._keys, spelled(others), strict=True)]
+        return KeptRows(self._checkpoint, keys, self._limit)
+
+    def as_one(self) -> "KeptRows":
+        """A single entry, for work on all the rows together."""
+        return KeptRows(self._checkpoint, ["\n".join(self._keys)], self._limit)
+
+    def load(self) -> dict[int, dict[str, Any]]:
+        """The parts of each row that has been kept."""
+        found: dict[int, dict[str, Any]] = {}
+        if self._checkpoint is None:
+            return found
+        for row, key in enumerate(self._keys):
+            parts = self._checkpoint.load(key)
+            if parts is None or parts.pop("needs") > self._limit:
+                parts = self._checkpoint.load(f"{key} within {self._limit}")
+            if parts is not None:
+                found[row] = parts
+        return found
+
+    def save(self, row: int, parts: Mapping[str, Any], note: str, seconds: float) -> None:
+        if self._checkpoint is None:
+            return
+        if note:
+            self._checkpoint.save(f"{self._keys[row]} within {self._limit}", parts)
+        else:
+            self._checkpoint.save(self._keys[row], {**parts, "needs": min(seconds, self._limit)})
+
+
+def spelled(table: Table) -> list[str]:
+    """For each row, text that is the same only for the same values, under the same names and of the same types."""
+    schema = table.schema
+    columns = digest([schema.names, repr((schema.form or schema.default_form).key), table.narrow])
+    values = schema.values(table.points())
+    return [f"{columns} {row!r}" for row in values.tolist()]
+
+
+def described(option: Any) -> Any:
+    """An option as a plain value or as text, which is the same in every process."""
+    option = plain(option)
+    return option if isinstance(option, str | int | float | None) else _text(option)
+
+
+def _text(value: Any) -> str:
+    value = plain(value)
+    if isinstance(value, str | int | float | None):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(sorted(f"{_text(key)}: {_text(item)}" for key, item in value.items())) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_text, value)) + "]"
+    if is_dataclass(value) and type(value).__module__.startswith("formalxai."):
+        given = (f"{field.name}={_text(getattr(value, field.name))}" for field in fields(value))
+        return f"{type(value).__name__}({', '.join(given)})"
+    if isinstance(value, Iterator):  # what it held cannot be seen any more, so it equals nothing else
+        return f"iterator #{uuid.uuid4().hex}"
+    return f"{getattr(value, '__name__', type(value).__name__)} #{digest(value)}"

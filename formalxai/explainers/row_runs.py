@@ -1,0 +1,86 @@
+"""Score many rows: take those that a checkpoint has, share out the others, and keep each as it finishes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from formalxai.core.attribution import Attribution
+from formalxai.core.parallel import Workers
+from formalxai.core.progress import Report, progress, unwatched
+from formalxai.core.runtime import CLOCK
+from formalxai.core.schema import Array
+from formalxai.core.tables import Table
+from formalxai.explainers.records import KeptRows
+from formalxai.explainers.row_scores import Prepared, RowScorer, RowScores, Scope, gather
+
+
+@dataclass(frozen=True)
+class RowRun:
+    """The rows that its methods take are those that `scope.read` gives."""
+
+    scope: Scope
+    scorer: RowScorer
+    workers: Workers
+    time_limit: float | None
+
+    def scores(self, rows: Sequence[Any], labels: Array | None, kept: KeptRows) -> Attribution:
+        """A row without an answer is not kept, so a later run tries it again."""
+        found = {row: restored(parts["scores"], rows[row].table) for row, parts in kept.load().items()}
+        waiting = [row for row in range(len(rows)) if row not in found]
+        batches = _batches(waiting, self.scope.batch_size, growing=kept.keeps)
+        tasks = [[rows[row] for row in batch] for batch in batches]
+
+        def done(position: int, results: list[RowScores]) -> None:
+            for row, scores in zip(batches[position], results, strict=True):
+                found[row] = scores
+                if scores.error is None:
+                    kept.save(row, {"scores": scores.result}, scores.result.note, scores.result.seconds)
+
+        in_threads = self.scope.releases_the_gil
+        threads = self.workers.threads if in_threads else 1
+        if len(waiting) == 1 and self.workers.scheduler is None:
+            with progress("nuSHAP") as report:
+                done(0, self._score(threads, tasks[0], report))
+        elif waiting:
+            score = partial(self._score, max(1, threads // len(tasks)))
+            self.workers.map(score, tasks, len(tasks), "nuSHAP", in_threads=in_threads, done=done)
+        return gather_labelled([found[row] for row in range(len(rows))], labels)
+
+    def prepared(self, rows: Sequence[Any], position: int) -> Prepared:
+        return next(self.scope.prepare([rows[position]], self.scorer.seed, self.time_limit))
+
+    def _score(self, threads: int, rows: Sequence[Any], report: Report = unwatched) -> list[RowScores]:
+        """Each row gets its own seconds, and an equal share of those that preparing them all took."""
+        start, found, seconds = CLOCK.now(), [], []
+        for prepared in self.scope.prepare(rows, self.scorer.seed, self.time_limit):
+            begun = CLOCK.now()
+            found.append(self.scorer(prepared, threads, report))
+            seconds.append(CLOCK.now() - begun)
+        share = (CLOCK.now() - start - sum(seconds)) / len(rows)
+        return [changed(row, seconds=own + share) for row, own in zip(found, seconds, strict=True)]
+
+
+def gather_labelled(rows: Sequence[RowScores], labels: Array | None) -> Attribution:
+    if labels is not None:
+        rows = [changed(row, row_label=label) for row, label in zip(rows, labels, strict=True)]
+    return gather(rows)
+
+
+def changed(row: RowScores, **fields: Any) -> RowScores:
+    return row._replace(result=replace(row.result, **fields))
+
+
+def restored(result: Attribution, row: Table) -> RowScores:
+    """A checkpoint holds a value that JSON lacks as text, so the row's values are taken from the table."""
+    return RowScores(replace(result, data=row.schema.values(row.points(0))))
+
+
+def _batches(rows: list[int], size: int, *, growing: bool) -> list[list[int]]:
+    """Growing batches start with one row, so that a kill costs at most a fifth of the work so far."""
+    batches, start = [], 0
+    while start < len(rows):
+        step = min(size, max(1, start // 4)) if growing else size
+        batches.append(rows[start : start + step])
+        start += step
+    return batches
