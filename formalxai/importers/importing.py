@@ -59,9 +59,9 @@ def import_model(model: Any, *, allow_pickle: bool = False) -> ImportedModel:
         model = load_model(model, allow_pickle=allow_pickle)
     if isinstance(model, ImportedModel):
         return model
-    if isinstance(model, TruthTable):
-        return model._as_tree
     black_box = as_black_box(model)
+    if isinstance(black_box.source, TruthTable):
+        return black_box.source._as_tree
     try:
         with quietly():  # the libraries remark on our probes, which are odd on purpose
             imported = _convert(black_box)
