@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled_lean, inline
+from formalxai.core.compiled import inline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest, cell_goes_left
+from formalxai.counterfactuals.kernels import inner
 
 TRAIL, SPLITS, OPTIONS = range(3)  # positions in `Box.counts`
 
@@ -109,7 +110,7 @@ def reopen(box: Box, mark: int) -> None:
     box.counts[TRAIL] = mark
 
 
-@compiled_lean
+@inner
 def keep_side(forest: Forest, choices: Choices, box: Box, node: int, left: bool) -> None:
     """Close the cells that go the other way at a node."""
     j = forest.feature[node]
@@ -118,7 +119,7 @@ def keep_side(forest: Forest, choices: Choices, box: Box, node: int, left: bool)
             close(box, cell)
 
 
-@compiled_lean
+@inner
 def afford(choices: Choices, box: Box, limits: Array) -> bool:
     """Find the cheapest point, and close the cells that the limits leave no room for. False if nothing is left."""
     prices, changes = choices.spends[PRICE], choices.spends[CHANGES]
@@ -165,7 +166,7 @@ def _extra_prices(forest: Forest, choices: Choices, box: Box, node: int) -> tupl
     return left, right
 
 
-@compiled_lean
+@inner
 def prune_forest(forest: Forest, choices: Choices, box: Box, remnant: Remnant) -> bool:
     """List the remnant's splits. False if even the best leaf of every tree falls short of some goal."""
     trees, first_edge = len(forest.roots), len(choices.value)
@@ -229,7 +230,7 @@ def _add_edge(box: Box, remnant: Remnant, edge: int, child: int, price: float, i
     remnant.edge_leaf[edge] = CLOSED if spent_price > box.room[PRICE] or spent_changes > box.room[CHANGES] else SPLIT
 
 
-@compiled_lean
+@inner
 def list_options(forest: Forest, choices: Choices, box: Box, remnant: Remnant) -> None:
     """Merge the open cells that the remnant does not tell apart, and say where its splits send the options."""
     prices, changes, count = choices.spends[PRICE], choices.spends[CHANGES], 0

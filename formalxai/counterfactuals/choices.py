@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled_lean, inline
+from formalxai.core.compiled import inline
 from formalxai.core.schema import Array
+from formalxai.counterfactuals.kernels import inner
 from formalxai.models.nodes import directions
 from formalxai.models.trees import Gaps
 from formalxai.problems.grid import Grid
@@ -93,7 +94,7 @@ def child(forest: Forest, special: Array, node: int, chosen: Array) -> Any:
     return forest.left[node] if cell_goes_left(forest, special[j], node, chosen[j]) else forest.right[node]
 
 
-@compiled_lean
+@inner
 def leaf_below(forest: Forest, special: Array, node: int, chosen: Array) -> int:
     while forest.left[node] >= 0:
         node = child(forest, special, node, chosen)

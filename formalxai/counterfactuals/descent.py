@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled_lean
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import (
     OPTIONS,
@@ -20,6 +19,7 @@ from formalxai.counterfactuals.boxes import (
     special_goes_left,
 )
 from formalxai.counterfactuals.choices import Choices, Forest, leaf_below
+from formalxai.counterfactuals.kernels import inner, outer
 from formalxai.counterfactuals.tolls import Tolls, close_losers, relax
 
 NONE, FOUND, CLOSE, PAUSED = range(4)
@@ -60,7 +60,7 @@ def new_forks(choices: Choices, tolls: Tolls) -> Fork:
     )
 
 
-@compiled_lean
+@outer
 def descend(
     forest: Forest,
     choices: Choices,
@@ -107,7 +107,7 @@ def descend(
     return PAUSED
 
 
-@compiled_lean
+@inner
 def _judge(forest: Forest, choices: Choices, chosen: Array, gaps: Array) -> int:
     """Whether a point completes the route: FOUND, CLOSE or NONE."""
     goals = len(forest.low)
@@ -127,7 +127,7 @@ def _judge(forest: Forest, choices: Choices, chosen: Array, gaps: Array) -> int:
     return status
 
 
-@compiled_lean
+@inner
 def _choose(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> tuple[int, bool]:
     """The split on whose test the relaxation wavers most, by the tolls at stake, and whether it leans to the left."""
     trees, share, stake = len(remnant.best_leaves), tolls.share, tolls.income
@@ -169,7 +169,7 @@ def _choose(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> tuple[i
     return best, left_first
 
 
-@compiled_lean
+@inner
 def _push(box: Box, remnant: Remnant, tolls: Tolls, forks: Fork, node: int, left: bool) -> None:
     """Tolls are saved only while there is room: any will do, and these are merely a good start."""
     depth, trees = forks.depth[0], len(remnant.best_leaves)
@@ -183,7 +183,7 @@ def _push(box: Box, remnant: Remnant, tolls: Tolls, forks: Fork, node: int, left
     forks.saved_at[depth + 1], forks.depth[0] = at, depth + 1
 
 
-@compiled_lean
+@inner
 def _pop(forest: Forest, choices: Choices, box: Box, tolls: Tolls, forks: Fork) -> None:
     depth = forks.depth[0] = forks.depth[0] - 1
     reopen(box, forks.mark[depth])

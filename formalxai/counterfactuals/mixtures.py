@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled, compiled_lean
+from formalxai.core.compiled import compiled
 from formalxai.core.schema import Array
+from formalxai.counterfactuals.kernels import inner
 
 IN_RANGE = -1  # in place of a pick
 _SHORTFALL, _SURPLUS, _POINT = range(3)  # the kinds of the simplex method's variables
@@ -115,7 +116,7 @@ def cheapest_mixture(terms: Terms, part: Part, needs: Array, enough: float) -> M
     return Mixture(bound, shares, values, picks)
 
 
-@compiled_lean
+@inner
 def _best_point(
     terms: Terms, part: Part, needs: Array, duals: Array, care: float, values: Array, picks: Array, column: Array
 ) -> float:
@@ -150,7 +151,7 @@ def _best_point(
     return total
 
 
-@compiled_lean
+@inner
 def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, care: float) -> float:
     """The number of a range with the least price times `care`, less `pull` for each unit."""
     resistance, number = care * terms.per_unit[j] ** terms.power, terms.origin[j]
@@ -161,7 +162,7 @@ def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, car
     return float(min(max(np.floor(number + 0.5) if terms.whole[j] else number, low), high))
 
 
-@compiled_lean
+@inner
 def _leaving(inverse: Array, column: Array, rates: Array) -> int:
     """The variable that reaches 0 first as a column enters. `rates` is left with how fast each falls."""
     last, leaving, least = len(column) - 1, -1, np.inf
@@ -175,7 +176,7 @@ def _leaving(inverse: Array, column: Array, rates: Array) -> int:
     return leaving
 
 
-@compiled_lean
+@inner
 def _pivot(inverse: Array, rates: Array, leaving: int) -> None:
     for row in range(len(rates)):
         inverse[leaving, row] /= rates[leaving]

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from formalxai.core.compiled import compiled, compiled_lean
+from formalxai.core.compiled import compiled
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest, child, leaf_below
+from formalxai.counterfactuals.kernels import inner
 
 _MOST_MOVES = 200
 
@@ -37,7 +38,7 @@ def improve(forest: Forest, choices: Choices, limits: Array, chosen: Array, home
     return total
 
 
-@compiled_lean
+@inner
 def _settle(
     forest: Forest, choices: Choices, limits: Array, chosen: Array, barred: int, gains: Array, stack: Array
 ) -> float:
@@ -74,7 +75,7 @@ def _settle(
     return np.inf
 
 
-@compiled_lean
+@inner
 def _survey(forest: Forest, choices: Choices, limits: Array, chosen: Array, gains: Array, stack: Array) -> None:
     """For each cell, what the gaps gain if its feature alone moves there. The last row is what they still miss."""
     goals, last = len(forest.low), len(choices.value)
@@ -99,7 +100,7 @@ def _survey(forest: Forest, choices: Choices, limits: Array, chosen: Array, gain
                 gains[cell, goal] += gains[cell - 1, goal]
 
 
-@compiled_lean
+@inner
 def _survey_feature(
     forest: Forest, choices: Choices, limits: Array, chosen: Array, top: int, own: int, gains: Array, stack: Array
 ) -> None:

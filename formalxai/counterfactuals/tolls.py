@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled_lean, inline
+from formalxai.core.compiled import inline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import CLOSED, OPTIONS, SPLITS, Box, Remnant, close, special_goes_left
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest
+from formalxai.counterfactuals.kernels import inner
 from formalxai.models.rounding import slack_of_relaxation
 
 WEIGHTS = 2  # `rates` holds one for the price and one for the changes, and from here on the goals' weights
@@ -44,7 +45,7 @@ class Tolls(NamedTuple):
     tune: Array
 
 
-TUNE = np.array([30, 0.7, 1.0, 2.0, 0.1, 0.9, 0, 1, 100, 0, 0, 0.0])
+TUNE = np.array([30, 0.7, 1.0, 2.0, 0.003, 0.9, 0, 10, 100, 0, 0, 0.0])
 
 
 def new_tolls(forest: Forest, choices: Choices, leaf_size: float) -> Tolls:
@@ -64,12 +65,19 @@ def new_tolls(forest: Forest, choices: Choices, leaf_size: float) -> Tolls:
         chosen=np.empty(len(choices.special), np.int64),
         share=np.empty(cells),
         traffic=np.empty(edges),
-        rounding=np.array([slack_of_relaxation(edges + cells + goals), leaf_size]),
+        rounding=np.array([slack_of_relaxation(edges + cells + goals), leaf_size, _span(forest)]),
         tune=TUNE,
     )
 
 
-@compiled_lean
+def _span(forest: Forest) -> float:
+    """About how far the trees can move a gap."""
+    of_leaves = np.where(forest.left[:, None] < 0, forest.upper, np.nan)
+    spans = (np.fmax.reduceat(of_leaves, forest.roots) - np.fmin.reduceat(of_leaves, forest.roots)).max(axis=1)
+    return float(np.quantile(spans[spans > 0], 0.5, method="lower") * len(spans)) if spans.any() else 1.0
+
+
+@inner
 def relax(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, steps: int) -> float:
     """By how much the goals can be exceeded at most, under the best multipliers found. Below 0, the box is empty."""
     trees = len(forest.roots)
@@ -96,7 +104,7 @@ def relax(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, steps: int) 
                 break
         if stale >= tolls.tune[9] > 0:
             length, stale = length * tolls.tune[10], 0
-        _step(forest, box, remnant, tolls, length * (spare + tolls.tune[4]))
+        _step(forest, box, remnant, tolls, length * (spare + tolls.tune[4] * tolls.rounding[2]))
     _copy(tolls.best_toll, tolls.toll, edges)
     _copy(tolls.best_rates, tolls.rates, len(tolls.rates))
     for edge in range(trees, edges):
@@ -107,7 +115,7 @@ def relax(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, steps: int) 
     return _evaluate(forest, box, remnant, tolls)
 
 
-@compiled_lean
+@inner
 def _weigh_leaves(forest: Forest, remnant: Remnant, tolls: Tolls, edges: int) -> None:
     for edge in range(edges):
         leaf, worth = remnant.edge_leaf[edge], -np.inf
@@ -118,7 +126,7 @@ def _weigh_leaves(forest: Forest, remnant: Remnant, tolls: Tolls, edges: int) ->
         tolls.worth[edge] = worth
 
 
-@compiled_lean
+@inner
 def _evaluate(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> float:
     """Let each tree and each feature choose. Return the bound less the goals, with room for our own rounding."""
     trees, toll, worth, income = len(forest.roots), tolls.toll, tolls.worth, tolls.income
@@ -161,7 +169,7 @@ def _evaluate(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> float
     return float(bound + tolls.rounding[0] * (tolls.rounding[1] + size + refund))
 
 
-@compiled_lean
+@inner
 def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float) -> None:
     """Move against an average of the subgradients, as far as would lower the bound by `drop` (Polyak's step)."""
     trees, toll, worth, taken, steps = len(forest.roots), tolls.toll, tolls.worth, tolls.taken, tolls.toll_step
@@ -214,7 +222,7 @@ def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float)
 
 @inline
 def _goal_scale(tolls: Tolls) -> float:
-    return tolls.rounding[1] / 30
+    return tolls.rounding[2]
 
 
 @inline
@@ -225,10 +233,10 @@ def _aim(steps: Array, multipliers: Array, k: np.uint64, excess: float, momentum
     return float(steps[k] * steps[k])
 
 
-@compiled_lean
+@inner
 def _aim_weights(forest: Forest, remnant: Remnant, tolls: Tolls, edges: int, momentum: float) -> float:
     """Shift weight to the goals that the chosen leaves miss by more than the weighted mean."""
-    shortfalls, mean, square = tolls.best_rates[:0], 0.0, 0.0
+    mean, square = 0.0, 0.0
     for k in range(2):
         for goal in range(len(forest.low)):
             short = forest.low[goal]
@@ -243,7 +251,7 @@ def _aim_weights(forest: Forest, remnant: Remnant, tolls: Tolls, edges: int, mom
     return square
 
 
-@compiled_lean
+@inner
 def close_losers(choices: Choices, box: Box, remnant: Remnant, tolls: Tolls, spare: float) -> None:
     """Close each cell and each edge that would take more than `spare` off the bound."""
     for j, best in enumerate(tolls.chosen):
