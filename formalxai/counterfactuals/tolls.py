@@ -45,7 +45,7 @@ class Tolls(NamedTuple):
     tune: Array
 
 
-TUNE = np.array([30, 0.7, 1.0, 2.0, 0.003, 0.9, 0, 10, 100, 0, 0, 0.0])
+TUNE = np.array([30, 0.6, 0.8, 2.0, 0.001, 0.9, 0, 20, 100, 5, 0.7, 0.0, 30_000, 40_000])
 
 
 def new_tolls(forest: Forest, choices: Choices, leaf_size: float) -> Tolls:

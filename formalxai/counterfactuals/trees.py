@@ -1,6 +1,5 @@
 """The nearest point for trees: local moves find a good one, and branch and bound proves it or finds a better."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -11,8 +10,8 @@ from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import new_box, new_remnant
 from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_of
 from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, descend, new_forks
-from formalxai.counterfactuals.moves import improve
-from formalxai.counterfactuals.tolls import new_tolls
+from formalxai.counterfactuals.moves import NO_FEATURE, Survey, new_survey, settle
+from formalxai.counterfactuals.tolls import TUNE, new_tolls
 from formalxai.models.decisions import Goal
 from formalxai.models.trees import Gaps
 from formalxai.oracles.on_model import GridOracle, ModelOracle
@@ -30,7 +29,7 @@ def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progr
     one, with a small share of the time, rules out one lower limit after another."""
     search = _Search(cast(GridOracle, oracle), request, progress)
     for forest in search.forests:
-        search.move_from(forest, search.home)
+        search.start_on(forest)
         deadline.check()
     rising = search.raise_bound()
     for count, _ in enumerate(search.sweep(np.inf)):
@@ -56,7 +55,8 @@ class _Search:
         finite = np.where(np.isfinite(prices), prices, 0.0)
         self._dearest = 2 * float(np.maximum.reduceat(finite, starts).sum()) + 1  # above any total
         self._is_counting = bool((finite == np.floor(finite)).all() and self._dearest < 2**53)
-        self.home = np.lexsort((*self._choices.spends[::-1], self._grid.cells.feature))[starts]
+        self._best: Array | None = None  # the cells of the best point
+        self._home = np.lexsort((*self._choices.spends[::-1], self._grid.cells.feature))[starts]
 
     def raise_bound(self) -> Iterator[None]:
         while True:
@@ -70,37 +70,63 @@ class _Search:
             yield from self._descend(route, forest, ceiling)
         self._progress.bound = max(self._progress.bound, min(ceiling, self._progress.total))
 
-    def move_from(self, forest: Forest, start: Array) -> None:
-        chosen = start.copy()
-        if improve(forest, self._choices, self._limits(np.inf), chosen, self.home, _TRIES) < self._progress.total:
-            self._offer(chosen)
+    def start_on(self, forest: Forest) -> None:
+        self._settle(forest, new_survey(forest, self._choices), self._home.copy(), NO_FEATURE)
 
     def _descend(self, route: Route, forest: Forest, ceiling: float) -> Iterator[None]:
         choices = self._choices
         box, remnant = new_box(forest, choices), new_remnant(forest, choices)
         tolls = new_tolls(forest, choices, _size_of_sums(forest))
         forks, spurious = new_forks(choices, tolls), False
-        for count in itertools.count(1):
+        moves, allowance = self._wander(forest, forks.hint), TUNE[12]
+        while True:
+            while allowance > 0:
+                allowance -= next(moves)
             status = descend(forest, choices, box, remnant, tolls, forks, self._limits(ceiling), spurious)
             if status == NONE:
                 STATS[:] += forks.stats
                 return
-            if status == FOUND or (status == CLOSE and self._settles(route, box.cheapest)):
+            if status == FOUND or (status == CLOSE and self._is_wanted(route, box.cheapest)):
                 self._offer(box.cheapest)
-                self.move_from(forest, box.cheapest)
-            elif forks.hint[0] >= 0 and count % (1 + int(count**0.5)) == 0:
-                self.move_from(forest, forks.hint)
             spurious = status == CLOSE
+            allowance += TUNE[13]
             yield
+
+    def _wander(self, forest: Forest, hint: Array) -> Iterator[float]:
+        """Look for better points by local moves, and yield the work of each attempt.
+
+        Each feature of a new best point is sent home in turn, and the point is mended without it. When none of that
+        helps, the moves start from where the relaxation has got to.
+        """
+        survey, polished = new_survey(forest, self._choices), None
+        while True:
+            if self._best is not polished and self._best is not None:
+                polished = self._best
+                yield self._settle(forest, survey, polished.copy(), NO_FEATURE)
+                for j in np.flatnonzero(polished != self._home).tolist():
+                    trial = self._best.copy()
+                    trial[j] = self._home[j]
+                    yield self._settle(forest, survey, trial, j)
+            elif hint[0] >= 0:
+                yield self._settle(forest, survey, hint.copy(), NO_FEATURE) + TUNE[13]
+            else:
+                yield TUNE[12] + TUNE[13]
+
+    def _settle(self, forest: Forest, survey: Survey, chosen: Array, barred: int) -> int:
+        total, work = settle(forest, self._choices, survey, self._limits(np.inf), chosen, barred)
+        if total <= self._progress.to_beat and total < np.inf:
+            self._offer(chosen)
+        return work
 
     def _limits(self, ceiling: float) -> Array:
         most = min(ceiling, self._progress.to_beat, self._dearest)
         return np.array([np.floor(most) if self._is_counting else most, self._request.max_changes])
 
     def _offer(self, chosen: Array) -> None:
+        self._best = chosen.copy()
         self._progress.offer(self._choices.value[chosen], float(self._choices.spends[PRICE, chosen].sum()))
 
-    def _settles(self, route: Route, chosen: Array) -> bool:
+    def _is_wanted(self, route: Route, chosen: Array) -> bool:
         """Put a close call to the user's model."""
         if (key := chosen.tobytes()) in self._rejected:
             return False
