@@ -12,7 +12,8 @@ from formalxai.explanations.queries import Explanations
 from formalxai.oracles.base import Oracle
 
 PINNED = Path(__file__).parent / "fixtures" / "public-interface.txt"
-RESULTS = (fx.Attribution, fx.FeatureSet, Comparison, Explanations, Overlap)  # made by formalxai, not by its users
+# made by formalxai, not by its users
+RESULTS = (fx.Attribution, fx.FeatureSet, fx.Counterfactual, Comparison, Explanations, Overlap)
 
 
 def signature(name, function):
@@ -42,7 +43,7 @@ def describe(name, thing):
 
 
 def interface():
-    lines = [*describe("fx", fx), *(line for result in RESULTS[2:] for line in describe(result.__name__, result))]
+    lines = [*describe("fx", fx), *(line for result in RESULTS[-3:] for line in describe(result.__name__, result))]
     lines += [signature(f"oracle.{name}", getattr(Oracle, name)) for name in ("is_waxp", "counterexample")]
     for name, command in main.commands.items():
         for option in (each.to_info_dict() for each in command.params):
