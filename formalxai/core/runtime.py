@@ -67,7 +67,7 @@ class Deadline:
         return self._end - CLOCK.now()
 
     def check(self) -> None:
-        """Raise once it has come. Long work calls this after each slice, and slices depend on the work alone."""
+        """Raise once it has come. Long work calls this after each slice."""
         if THIS_THREAD.cancelled.is_set():
             raise CancelledError
         if CLOCK.now() >= self._end:
@@ -75,27 +75,45 @@ class Deadline:
                 f"No answer within the time limit of {self.seconds:g} s. Raise ", Option("time_limit"), "."
             )
 
+    def at_least(self, seconds: float) -> "Deadline":
+        """This deadline, or a later one if it leaves less than so long."""
+        return self if self.remaining >= seconds else Deadline(seconds)
+
+    def spend(self, microseconds: float) -> None:
+        """Report work. It is counted in steps that take about so long, and is the same on every machine."""
+
+    def unmetered(self) -> "Deadline":
+        """For work that is done once and then kept, and so must not count against whichever query comes first."""
+        return self
+
 
 class OutOfWorkError(UndecidedError):
     """An attempt has used up its `WorkLimit`, or has been called off."""
 
 
 class WorkLimit(Deadline):
-    """A deadline that also comes after so many checks. Unlike the clock, that count is the same on every machine."""
+    """A deadline that counts the work that is reported to it, and also comes when that is `most`."""
 
-    def __init__(self, outer: Deadline, checks: float = math.inf) -> None:
+    def __init__(self, outer: Deadline, most: float = math.inf) -> None:
         self.seconds, self._end = outer.seconds, outer._end
-        self._outer, self._checks_left, self._called_off = outer, checks, False
+        self.spent = 0.0
+        self._outer, self._most = outer, most
 
     def call_off(self) -> None:
         """From any thread, make the next check raise."""
-        self._called_off = True
+        self._most = -math.inf
 
     def check(self) -> None:
         self._outer.check()
-        self._checks_left -= 1
-        if self._checks_left < 0 or self._called_off:
+        if self.spent > self._most:
             raise OutOfWorkError("The attempt ended without an answer.")
+
+    def spend(self, microseconds: float) -> None:
+        self.spent += microseconds
+        self._outer.spend(microseconds)
+
+    def unmetered(self) -> Deadline:
+        return self._outer.unmetered()
 
 
 NEVER = Deadline()

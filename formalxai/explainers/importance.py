@@ -11,7 +11,7 @@ from formalxai.core.runtime import Deadline
 from formalxai.explainers.row_scores import RowScorer, Scope
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.mean_of_rows import mean_nushap
-from formalxai.shapley.nushap import Run
+from formalxai.shapley.runs import Run
 
 
 def mean_scores(

@@ -11,7 +11,8 @@ from formalxai.core.errors import FormalXAIError, LimitError, NoExplanationError
 from formalxai.core.progress import Report, unwatched
 from formalxai.core.runtime import Deadline, row_seed
 from formalxai.oracles.base import Oracle
-from formalxai.shapley.nushap import Request, Run, attribution, score
+from formalxai.shapley.nushap import attribution, score
+from formalxai.shapley.runs import Request, Run
 from formalxai.shapley.scores import Scores
 
 

@@ -1,5 +1,7 @@
 """What an oracle has said so far, kept so that it is not asked twice."""
 
+import copy
+
 import numpy as np
 
 from formalxai.core.compiled import ONE, ZERO, bit, compiled_lean, inline
@@ -9,6 +11,7 @@ from formalxai.core.schema import Array
 from formalxai.oracles.base import Oracle
 
 MAX_KNOWN_SETS = 65_536
+_ANSWER_MICROSECONDS = 100  # besides the work that the oracle reports
 
 
 class SetStore:
@@ -32,13 +35,19 @@ class CachedOracle:
     """An oracle with a memory. `cxps` holds difference sets of counterexamples, and `axps` sufficient sets."""
 
     def __init__(self, oracle: Oracle, deadline: Deadline) -> None:
-        self.oracle, self.deadline, self.calls = oracle.for_query(), deadline, 0
+        self.oracle, self.deadline = oracle.for_query(), deadline
         self.cxps, self.axps = SetStore(oracle.n_features), SetStore(oracle.n_features)
         self.candidates = oracle.candidates()
 
+    def under(self, deadline: Deadline) -> "CachedOracle":
+        """The same oracle and memory, under another deadline."""
+        other = copy.copy(self)
+        other.deadline = deadline
+        return other
+
     def ask(self, fixed: Array, order: Array | None = None) -> Array | None:
         self.deadline.check()
-        self.calls += 1
+        self.deadline.spend(_ANSWER_MICROSECONDS)
         if (differs := self.oracle.refute(fixed, self.deadline, order)) is not None:
             self.cxps.add(differs)
         return differs

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from formalxai.core.similarity import Neighbourhood, similar_predictions
 from formalxai.core.tables import Table
 from formalxai.models.black_box import BlackBox
 from formalxai.problems.problem import Problem
+
+if TYPE_CHECKING:
+    from formalxai.oracles.pivots import PivotFinder
 
 
 class Verdict(NamedTuple):
@@ -143,6 +146,10 @@ class Oracle(ABC):
 
     def listed_cxps(self) -> Array | None:
         """Every CXp as a bit set, smallest first and perhaps with supersets of them, if they are known in advance."""
+        return None
+
+    def pivot_finder(self, deadline: Deadline) -> "PivotFinder | None":
+        """A compiled way to find the pivots of many permutations."""
         return None
 
     def model_problem(self) -> Problem[Any] | None:

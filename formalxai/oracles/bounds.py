@@ -11,9 +11,8 @@ import numpy as np
 
 from formalxai.core.compiled import bit, compiled_lean, inline, trailing_zeros
 from formalxai.core.schema import Array
-from formalxai.oracles.leaf_masks import FROM, UP_TO, LeafMasks
+from formalxai.oracles.leaf_masks import FROM, UP_TO, UPPER, LeafMasks
 
-UPPER, LOWER, KIND = 0, 1, 2
 _TREE = (1 << 32) - 1  # a demand is its cell in the high half of a word, and its tree in the low half
 
 

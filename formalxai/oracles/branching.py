@@ -7,9 +7,6 @@ import numpy as np
 from formalxai.core.compiled import bit, compiled, compiled_lean, inline, signed, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.bounds import (
-    KIND,
-    LOWER,
-    UPPER,
     Ledger,
     best_cut,
     best_sum,
@@ -18,12 +15,11 @@ from formalxai.oracles.bounds import (
     find_conflicts,
     forced_edge,
 )
-from formalxai.oracles.leaf_masks import UP_TO, LeafMasks, keep_range
+from formalxai.oracles.leaf_masks import KIND, LOWER, UP_TO, UPPER, LeafMasks, copy_mask, keep_range
 
 NONE, FOUND, CLOSE, PAUSED, FULL = range(5)
 START = -1
 _LOW, _HIGH, _NOISE = range(3)
-_WORDS_BETWEEN_PAUSES = 400_000
 
 
 class Query(NamedTuple):
@@ -67,32 +63,51 @@ def roots(masks: LeafMasks, start: Array, allowed: Array) -> tuple[Array, Array]
         for j in range(features):
             low, high = _tighten(allowed[state], start[j], start[j + 1] - 1)
             edges[state, 0, j], edges[state, 1, j] = low, high
-            _copy(masks.rows[0], reach[state, j])
+            copy_mask(masks.rows[0], reach[state, j])
             keep_range(masks, j, low, high, allowed[state], reach[state, j], spare)
     return edges, reach
 
 
+def box_microseconds(masks: LeafMasks) -> float:
+    """About what one box of a search takes. Budgets count work in these terms, and never by the clock."""
+    return (len(masks.first_word) + len(masks.special)) / 50 + masks.rows.shape[1] / 60
+
+
+def boxes_in(masks: LeafMasks, microseconds: float) -> int:
+    return 1 + int(microseconds / box_microseconds(masks))
+
+
 @compiled_lean
-def search(
-    masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, order: Array, top: int, spurious: bool
-) -> tuple[int, int]:
+def search_up_to(
+    masks: LeafMasks,
+    query: Query,
+    ledger: Ledger,
+    stack: Stack,
+    fixed: Array,
+    order: Array,
+    top: int,
+    spurious: bool,
+    most: int,
+) -> tuple[int, int, int]:
     """Look for a point that meets the goal, from START or from the `top` that the last call returned.
+
+    Return a status, the top of the stack, and the number of boxes searched, which is at most `most`.
 
     FOUND and CLOSE leave a point in `stack.chosen`. A CLOSE one is within the library's rounding: if the library
     rejects it, resume with `spurious`.
     """
     if top == START:
         top = 0
-        _copy(masks.rows[0], stack.masks[0])
+        copy_mask(masks.rows[0], stack.masks[0])
         for j in range(len(fixed)):
             state = signed(fixed[j])
             stack.boxes[0, 0, j], stack.boxes[0, 1, j] = query.edges[state, 0, j], query.edges[state, 1, j]
             _keep(query.reach[state, j], stack.masks[0])
-    for _ in range(1 + _WORDS_BETWEEN_PAUSES // (stack.masks.shape[1] + len(fixed))):
+    for boxes in range(most):
         if top < 0:
-            return NONE, top
+            return NONE, top, boxes + 1
         if top + 1 == len(stack.masks):
-            return FULL, top
+            return FULL, top, boxes + 1
         mask, box = stack.masks[top], stack.boxes[top]
         bound, n_open = find_best(masks, ledger, mask)
         if bound < query.limits[_LOW]:
@@ -114,22 +129,22 @@ def search(
         if feature < 0:
             if best_sum(masks, masks.gap[LOWER], mask) >= query.limits[_HIGH]:
                 _pull_home(masks, query, stack, order)
-                return FOUND, top
+                return FOUND, top, boxes + 1
             if not spurious:
-                return CLOSE, top
+                return CLOSE, top, boxes + 1
             spurious = False
             feature, cut, left_first = _other_kind(masks, ledger, stack, top, spare)
             if feature < 0:
                 top -= 1
                 continue
-        _copy(mask, stack.masks[top + 1])
+        copy_mask(mask, stack.masks[top + 1])
         for j in range(len(fixed)):
             stack.boxes[top + 1, 0, j], stack.boxes[top + 1, 1, j] = box[0, j], box[1, j]
         allowed, low, high = (query.allowed[signed(fixed[feature])], signed(box[0, feature]), signed(box[1, feature]))
         _restrict(masks, stack, top + left_first, feature, low, cut, allowed)
         _restrict(masks, stack, top + 1 - left_first, feature, cut + 1, high, allowed)
         top += 1
-    return (PAUSED if top >= 0 else NONE), top
+    return (PAUSED if top >= 0 else NONE), top, most
 
 
 @compiled_lean
@@ -227,7 +242,7 @@ def _pull_home(masks: LeafMasks, query: Query, stack: Stack, order: Array) -> No
     """Move the point's features back to the instance, in order, wherever it still meets the goal for certain."""
     chosen, later, done, trial = stack.chosen, stack.masks, stack.masks[0], stack.spare[1]
     count = 1
-    _copy(masks.rows[0], later[1])
+    copy_mask(masks.rows[0], later[1])
     for j in order:
         if chosen[j] == query.home[j] and query.edges[1, 0, j] == query.edges[1, 1, j]:
             _keep(query.reach[1, j], later[1])
@@ -235,14 +250,14 @@ def _pull_home(masks: LeafMasks, query: Query, stack: Stack, order: Array) -> No
             keep_range(masks, j, signed(chosen[j]), signed(chosen[j]), query.allowed[0], later[1], stack.spare[0])
     for j in order[::-1]:  # later[k] is the mask of the settled features and of the last k - 1 others
         if not query.allowed[1, chosen[j]]:
-            _copy(later[count], later[count + 1])
+            copy_mask(later[count], later[count + 1])
             count += 1
             keep_range(masks, j, signed(chosen[j]), signed(chosen[j]), query.allowed[0], later[count], stack.spare[0])
-    _copy(masks.rows[0], done)
+    copy_mask(masks.rows[0], done)
     for j in order:
         if not query.allowed[1, chosen[j]]:
             count -= 1
-            _copy(done, trial)
+            copy_mask(done, trial)
             _keep(later[count], trial)
             keep_range(masks, j, signed(query.home[j]), signed(query.home[j]), query.allowed[0], trial, stack.spare[0])
             if best_sum(masks, masks.gap[LOWER], trial) >= query.limits[_HIGH]:
@@ -253,7 +268,7 @@ def _pull_home(masks: LeafMasks, query: Query, stack: Stack, order: Array) -> No
 @inline
 def _bound_within(masks: LeafMasks, stack: Stack, top: int, feature: int, low: int, high: int, allowed: Array) -> float:
     low, high = _tighten(allowed, low, high)
-    _copy(stack.masks[top], stack.spare[1])
+    copy_mask(stack.masks[top], stack.spare[1])
     keep_range(masks, feature, low, high, allowed, stack.spare[1], stack.spare[0])
     return best_sum(masks, masks.gap[UPPER], stack.spare[1])
 
@@ -273,12 +288,6 @@ def _tighten(allowed: Array, low: int, high: int) -> tuple[int, int]:
     while low <= high and not allowed[high]:
         high -= 1
     return low, high
-
-
-@inline
-def _copy(source: Array, target: Array) -> None:
-    for word in range(len(target)):
-        target[word] = source[word]
 
 
 @inline

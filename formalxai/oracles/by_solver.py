@@ -21,6 +21,7 @@ from formalxai.problems.problem import M, Problem
 S = TypeVar("S")
 
 _POLL_SECONDS = 0.02
+_CALL_MICROSECONDS = 2_000  # solvers do not say how much work they did, so every call counts the same
 
 
 class SolverSlot(Generic[S]):
@@ -65,6 +66,7 @@ class SolverOracle(ModelOracle[M], Generic[M, S]):
     def new_solver(self, deadline: Deadline) -> S: ...
 
     def solver(self, deadline: Deadline) -> AbstractContextManager[S]:
+        deadline.spend(_CALL_MICROSECONDS)
         return self._slot.hold(self.new_solver, deadline)
 
     def for_query(self) -> Self:

@@ -13,6 +13,8 @@ from formalxai.core.schema import Array
 from formalxai.models.decisions import Goal
 from formalxai.models.linear import LinearModel
 from formalxai.oracles.on_model import ModelOracle
+from formalxai.oracles.pivots import PivotFinder
+from formalxai.oracles.pivots_of_votes import VotingGame, VotingPivots
 from formalxai.problems.problem import Problem
 
 _MOST_CLOSE_CALLS = 65_536
@@ -47,6 +49,9 @@ class LinearOracle(ModelOracle[LinearModel]):
 
     def candidates(self) -> Array:
         return np.asarray((self.problem.model.size_slope > 0) | (self.weights > 0).any(axis=0))
+
+    def pivot_finder(self, deadline: Deadline) -> PivotFinder:
+        return VotingPivots(self, VotingGame(self.weights, self.gaps, self.low, self.high))
 
     def find_in(self, region: Space, deadline: Deadline) -> Array | None:
         deadline.check()

@@ -79,6 +79,7 @@ def compile_game(sets: Array, n_features: int, work: float, deadline: Deadline) 
         if work <= 0 or (spent := _expand(arena, int(min(work, _SLICE)))) < 0:
             return None
         work -= spent
+        deadline.spend(spent / 500)
     return Circuit(arena.nodes[: arena.counters[_NODES]].copy(), n_features)
 
 

@@ -2,46 +2,41 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import betaincinv, betaln, ndtri, xlog1py, xlogy
 
-from formalxai.core.errors import LimitError, TimeLimitError, check_fraction
+from formalxai.core.errors import LimitError, Option, TimeLimitError
+from formalxai.core.progress import Report, unwatched
 from formalxai.core.schema import Array
+from formalxai.shapley.runs import Accuracy as Accuracy
 from formalxai.shapley.scores import Scores
 
 # The shares of α: for the pilot's bounds, for the main run, and for a run that the time limit ends.
 PILOT, MAIN, CUT_SHORT = 0.05, 0.9, 0.05
 MAX_PERMUTATIONS = 10**12
+_DRAWS_BETWEEN_REPORTS = 1 << 17
+_ROUND_EPSILONS = [round(digits * 10.0**power, 9) for power in range(-6, 0) for digits in (1, 1.5, 2, 3, 5, 7)][:-3]
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    """Each score is within `epsilon` with probability 1 − `alpha`; if `joint`, all of them at once."""
-
-    epsilon: float
-    alpha: float
-    joint: bool = False
-
-    def __post_init__(self) -> None:
-        check_fraction("epsilon", self.epsilon)
-        check_fraction("alpha", self.alpha)
-
-    def risk(self, players: int) -> float:
-        return self.alpha / max(players, 1) if self.joint else self.alpha
-
-
-class PivotSampler(ABC):
-    """Counts the pivots of a fixed sequence of independent random permutations, in order and with none skipped."""
+class PivotCounts:
+    """The pivots of a fixed sequence of independent random permutations, in order and with none skipped."""
 
     def __init__(self, players: Array) -> None:
         self.players = players  # the features that can be pivots
         self.counts = np.zeros(len(players), np.int64)
+        self.drawn = 0
 
+    def add(self, pivots: Array) -> None:
+        self.counts += np.bincount(pivots, minlength=len(self.counts))
+        self.drawn += len(pivots)
+
+
+class PivotSampler(PivotCounts, ABC):
     @abstractmethod
     def draw(self, count: int) -> None:
-        """Add the next `count` pivots to `counts`. It may raise TimeLimitError part of the way."""
+        """Add the next `count` draws. It may raise TimeLimitError part of the way."""
 
 
 def permutations_needed(variance: float, epsilon: float, risk: float) -> int:
@@ -75,31 +70,60 @@ def confidence_sequence(counts: Array, draws: int, risk: float) -> tuple[Array, 
     return outside[0], outside[1]
 
 
-def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str) -> Scores:
+def check_reachable(epsilon: float, risk: float) -> None:
+    if (worst := permutations_needed(0.25, epsilon, MAIN * risk)) > MAX_PERMUTATIONS:
+        problem = f" could need {worst:.1e} permutations (limit: 1e12). Use "
+        raise LimitError(Option("epsilon", epsilon), problem, Option("method", "exact"), ".")
+
+
+def pilot_size(epsilon: float, risk: float) -> int:
+    """A longer pilot bounds the variance more tightly. The total is least near this power of the worst case."""
+    return math.ceil(1.5 * permutations_needed(0.25, epsilon, MAIN * risk) ** (2 / 3))
+
+
+def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Report = unwatched) -> Scores:
     """Pivot frequencies, with a pilot that bounds their variance; or, for "cgt", with Castro's sample size."""
     epsilon, risk = accuracy.epsilon, accuracy.risk(int(sampler.players.sum()))
-    worst = permutations_needed(0.25, epsilon, MAIN * risk)
-    if worst > MAX_PERMUTATIONS:
-        raise LimitError(f"epsilon={epsilon:g} could need {worst:.1e} permutations (limit: 1e12). Use method='exact'.")
+    check_reachable(epsilon, risk)
     try:
         if method == "cgt":
-            before, draws = 0 * sampler.counts, castro_permutations(1, epsilon, risk)
+            before, draws = sampler.counts.copy(), castro_permutations(1, epsilon, risk)
         else:
-            sampler.draw(pilot := math.ceil(1.5 * worst ** (2 / 3)))
+            sampler.draw(pilot_size(epsilon, risk))
             before = sampler.counts.copy()
-            variance = variance_bound(before[sampler.players], pilot, epsilon, PILOT * risk)
+            variance = variance_bound(before[sampler.players], sampler.drawn, epsilon, PILOT * risk)
             draws = permutations_needed(variance, epsilon, MAIN * risk)
-        sampler.draw(draws)
+        for done in range(0, draws, _DRAWS_BETWEEN_REPORTS):
+            report(done / draws, lambda: f"± {widest(cut_short(sampler, risk)):.2g} so far")
+            sampler.draw(min(_DRAWS_BETWEEN_REPORTS, draws - done))
     except TimeLimitError:
         return cut_short(sampler, risk)
     values = (sampler.counts - before) / draws
     upper = np.minimum(values + epsilon, 1) * sampler.players
-    return Scores(values, np.maximum(values - epsilon, 0), upper, False, method, int(sampler.counts.sum()))
+    return Scores(values, np.maximum(values - epsilon, 0), upper, False, method, sampler.drawn)
 
 
-def cut_short(sampler: PivotSampler, risk: float) -> Scores:
-    draws = int(sampler.counts.sum())
-    lower, upper = confidence_sequence(sampler.counts, draws, CUT_SHORT * risk)
-    values = sampler.counts / draws if draws else np.where(sampler.players, np.nan, 0.0)
-    note = "The time limit ended the run, so go by the intervals and not by epsilon. Raise time_limit or epsilon."
-    return Scores(values, lower, upper * sampler.players, False, "sampling", draws, note=note)
+def cut_short(found: PivotCounts, risk: float) -> Scores:
+    lower, upper = confidence_sequence(found.counts, found.drawn, CUT_SHORT * risk)
+    values = found.counts / found.drawn if found.drawn else np.where(found.players, np.nan, 0.0)
+    variance = float((values * (1 - values)).max()) if found.drawn else 0.25
+
+    def is_within_reach(epsilon: float) -> bool:
+        needed = permutations_needed(min(0.25, variance + 2 * epsilon), epsilon, MAIN * risk)
+        return pilot_size(epsilon, risk) + needed <= found.drawn
+
+    note = time_limit_note(is_within_reach)
+    return Scores(values, lower, upper * found.players, False, "sampling", found.drawn, note=note)
+
+
+def widest(scores: Scores) -> float:
+    """Half of the widest interval."""
+    return float((scores.upper - scores.lower).max() / 2)
+
+
+def time_limit_note(is_within_reach: Callable[[float], bool]) -> str:
+    note = "The time limit ended the run, so go by the intervals and not by epsilon."
+    for epsilon in _ROUND_EPSILONS:
+        if is_within_reach(epsilon):
+            return f"{note} An epsilon of about {epsilon:g} is within reach; or raise the time limit."
+    return f"{note} No useful epsilon is within reach: raise the time limit, or decide on a sample."

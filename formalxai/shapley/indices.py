@@ -9,18 +9,36 @@ from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations
 from formalxai.oracles.base import Oracle, check_oracle
-from formalxai.shapley.nushap import attribution, constant_game, every_cxp, exact_circuit
+from formalxai.shapley.exact import constant_game, every_cxp, exact_circuit
+from formalxai.shapley.nushap import attribution
 from formalxai.shapley.scores import exact_scores
 
 INDICES = ("banzhaf", "deegan-packel", "holler-packel", "ffa")
 
 
 def power_index(oracle: Oracle, index: str, *, time_limit: float | None = 60) -> Attribution:
-    """An exact index, or an error at the time limit.
+    """Another exact power index of the game that nuSHAP scores.
 
-    "banzhaf" is the share of the other features' coalitions for which a feature is critical. "deegan-packel" splits
-    each AXp's equal share among its features. "ffa", formal feature attribution, is the share of AXps that hold a
-    feature, and "holler-packel" is that scaled to sum to 1.
+    Parameters
+    ----------
+    oracle : Oracle
+        From `fx.model_oracle`, `fx.SampleOracle` or `explainer.oracle`.
+    index : {"banzhaf", "deegan-packel", "holler-packel", "ffa"}
+        "banzhaf" is the share of the other features' coalitions for which a feature is critical. "deegan-packel" splits
+        each AXp's equal share among its features. "ffa", formal feature attribution, is the share of AXps that hold a
+        feature, and "holler-packel" is that scaled to sum to 1.
+    time_limit : float or None
+        Seconds, after which `fx.UndecidedError` is raised.
+
+    Returns
+    -------
+    Attribution
+
+    Examples
+    --------
+    >>> both = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1])
+    >>> fx.power_index(fx.model_oracle(both, [1, 1]), "ffa").values.tolist()
+    [1.0, 1.0]
     """
     check_oracle(oracle)
     check_choice("index", index, INDICES)
@@ -29,9 +47,7 @@ def power_index(oracle: Oracle, index: str, *, time_limit: float | None = 60) ->
     if cache.ask(np.zeros(oracle.n_features, bool)) is None:
         return warn_of_notes(attribution(oracle, constant_game(oracle), index))
     if index == "banzhaf":
-        sets = oracle.listed_cxps()
-        sets = every_cxp(cache) if sets is None else sets
-        circuit = exact_circuit(sets, oracle.n_features, cache.deadline)
+        circuit = exact_circuit(every_cxp(cache), oracle.n_features, cache.deadline)
         return attribution(oracle, exact_scores(circuit.banzhaf(cache.deadline), "exact", len(circuit)), index)
     total: Array = np.zeros(oracle.n_features)
     count = 0

@@ -1,16 +1,119 @@
-"""The mean nuSHAP scores of many rows: the chance of being the pivot, where the row is drawn too."""
+"""The mean nuSHAP scores of many rows: each feature's chance of being the pivot, where the row is drawn too."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from formalxai.core.errors import NoExplanationError, TimeLimitError
+from formalxai.core.parallel import in_order
+from formalxai.core.runtime import OutOfWorkError, WorkLimit
 from formalxai.oracles.base import Oracle
-from formalxai.shapley.nushap import Request, Run, score
+from formalxai.shapley.guarantee import PivotSampler, estimate
+from formalxai.shapley.nushap import cheap_exact_scores, sampler_of, score
+from formalxai.shapley.runs import Request, Run
 from formalxai.shapley.scores import Scores, exact_scores
 
+_ROW_MICROSECONDS = 1_000  # to make a row's oracle
+_EXACT_MICROSECONDS = 2_000_000  # what "auto" may spend on exact scores for all rows
+_FIRST_ROUND = 16
 
-def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, request: Request, run: Run) -> tuple[Scores, int]:
-    """The scores, and the number of rows in their mean."""
-    exact = Request("exact", request.accuracy)
-    found = [score(oracle_of(row), exact, run) for row in range(n_rows)]
-    return exact_scores(np.mean([row.values for row in found], axis=0), "exact", sum(row.work for row in found)), n_rows
+
+class MeanScores(NamedTuple):
+    scores: Scores
+    n_rows: int  # in the mean
+
+
+def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, request: Request, run: Run) -> MeanScores:
+    """A row whose prediction never changes counts with its zeros. One that has no sufficient set is left out."""
+    rows = _Rows(oracle_of, n_rows, run)
+    scores = rows.exact(request) if request.method in ("auto", "exact") else None
+    if scores is None:
+        scores = estimate(rows, request.accuracy, "cgt" if request.method == "cgt" else "sampling", run.report)
+        if rows.seen.all():
+            scores = scores._replace(upper=scores.upper * rows.possible)
+    notes = [scores.note]
+    if rows.constant:
+        notes.append(f"Nothing changes the prediction of {len(rows.constant):,} of the rows, so they count as zeros.")
+    if rows.left_out:
+        notes.append(f"No set of features is sufficient for {len(rows.left_out):,} of the rows, which are left out.")
+    return MeanScores(scores._replace(note=" ".join(filter(None, notes))), n_rows - len(rows.left_out))
+
+
+class _Rows(PivotSampler):
+    """Draws come in rounds, each twice as large as the last. A round's draws are dealt to the rows at random, and each
+    row takes all of its share at once. Only whole rounds count."""
+
+    def __init__(self, oracle_of: Callable[[int], Oracle], n_rows: int, run: Run) -> None:
+        super().__init__(np.ones(oracle_of(0).n_features, bool))
+        self._oracle_of, self._run, self._rng = oracle_of, run, np.random.default_rng(run.seed)
+        self.seen = np.zeros(n_rows, bool)
+        self.possible = np.zeros(len(self.players), bool)  # the features that can be pivots in the rows seen
+        self.constant: set[int] = set()
+        self.left_out: set[int] = set()
+
+    def exact(self, request: Request) -> Scores | None:
+        """For "auto", only while the rows so far promise that all will be cheap."""
+        n_rows, found = len(self.seen), []
+        meter = WorkLimit(self._run.deadline, np.inf if request.method == "exact" else _EXACT_MICROSECONDS)
+        for row in range(n_rows):
+            meter.spend(_ROW_MICROSECONDS)
+            try:
+                if request.method == "exact":
+                    result = score(self._oracle_of(row), request, self._run)
+                    scores = exact_scores(result.values, "exact", result.work)
+                elif (
+                    meter.spent * n_rows > _EXACT_MICROSECONDS * (row + 1)
+                    or (cheap := cheap_exact_scores(self._oracle_of(row), request.accuracy, meter)) is None
+                ):
+                    return None
+                else:
+                    scores = cheap
+            except NoExplanationError as error:
+                self._leave_out(row, error)
+                continue
+            except (OutOfWorkError, TimeLimitError):
+                if request.method == "exact":
+                    raise
+                return None
+            found.append(scores)
+            if not scores.values.any():
+                self.constant.add(row)
+        return exact_scores(np.mean([each.values for each in found], axis=0), "exact", sum(each.work for each in found))
+
+    def draw(self, count: int) -> None:
+        stop = self.drawn + count
+        while self.drawn < stop:
+            size = min(stop - self.drawn, max(_FIRST_ROUND, self.drawn))
+            shares = self._rng.multinomial(size, np.full(len(self.seen), 1 / len(self.seen)))
+            rows = np.flatnonzero(shares).tolist()
+            jobs = zip(rows, shares[rows].tolist(), self._rng.integers(2**63, size=len(rows)).tolist(), strict=True)
+            counts, drawn = np.zeros_like(self.counts), 0
+            for row, sampler in zip(rows, in_order(self._sampled, jobs, self._run.threads), strict=True):
+                self.seen[row] = True
+                if isinstance(sampler, NoExplanationError):
+                    self._leave_out(row, sampler)
+                    continue
+                drawn += shares[row]
+                if sampler is None:
+                    self.constant.add(row)
+                else:
+                    counts += sampler.counts
+                    self.possible |= sampler.players
+            self.counts, self.drawn = self.counts + counts, self.drawn + int(drawn)
+
+    def _sampled(self, job: tuple[int, int, int]) -> PivotSampler | NoExplanationError | None:
+        row, count, seed = job
+        self._run.deadline.check()
+        try:
+            sampler = sampler_of(self._oracle_of(row), Run(seed, self._run.deadline))
+        except NoExplanationError as error:
+            return error
+        if sampler is not None:
+            sampler.draw(count)
+        return sampler
+
+    def _leave_out(self, row: int, error: NoExplanationError) -> None:
+        self.left_out.add(row)
+        if len(self.left_out) == len(self.seen):
+            raise error

@@ -1,53 +1,41 @@
 """nuSHAP: the Shapley values of the game in which a coalition wins if it is a WAXp (equations 8 and 9)."""
 
-import math
-from dataclasses import dataclass
-from fractions import Fraction
-from itertools import islice
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
 from formalxai.core.attribution import Attribution, warn_of_notes
-from formalxai.core.bitsets import minimal, pack, sizes, union
-from formalxai.core.errors import InputError, LimitError, TimeLimitError, check_choice
-from formalxai.core.progress import Report, unwatched
-from formalxai.core.runtime import NEVER, Deadline, RandomState, to_seed
+from formalxai.core.bitsets import minimal, sizes
+from formalxai.core.errors import TimeLimitError
+from formalxai.core.progress import progress
+from formalxai.core.runtime import Deadline, OutOfWorkError, RandomState, WorkLimit, to_seed
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
-from formalxai.explanations.duality import explanations
 from formalxai.oracles.base import Oracle, check_oracle
-from formalxai.oracles.linear import LinearOracle
-from formalxai.shapley.circuit import MAX_NODES, Circuit, compile_game
-from formalxai.shapley.guarantee import Accuracy, cut_short, estimate
-from formalxai.shapley.pivots_of_oracle import LearningSampler, VotingSampler
+from formalxai.shapley.controlled import ControlledSampler
+from formalxai.shapley.draws import Draws, DrawSampler
+from formalxai.shapley.exact import (
+    CHEAP_STEPS,
+    FEW_PLAYERS,
+    STEPS_AFTER_ENUMERATION,
+    all_cxps,
+    cheap_circuit,
+    circuit_scores,
+    constant_game,
+    every_cxp,
+    exact_circuit,
+)
+from formalxai.shapley.guarantee import PivotCounts, PivotSampler, cut_short, estimate
 from formalxai.shapley.pivots_of_sets import HittingSampler
-from formalxai.shapley.scores import Scores, exact_scores
+from formalxai.shapley.runs import Accuracy, Request, Run
+from formalxai.shapley.scores import Scores
 
-METHODS = ("auto", "exact", "sampling", "cgt")
-_FEW_PLAYERS = 16  # up to here, a game is small whatever its sets are
-_CHEAP_WORK, _WORK_AFTER_ENUMERATION = 400_000, 20_000_000
+__all__ = ["Request", "Run", "attribution", "cheap_exact_scores", "nushap", "sampler_of", "score"]
 
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    accuracy: Accuracy
-    fractions: bool = False
-
-    def __post_init__(self) -> None:
-        check_choice("method", self.method, METHODS)
-        if self.fractions and self.method != "exact":
-            raise InputError("Only exact scores are fractions: pass method='exact' as well.")
-
-
-class Run(NamedTuple):
-    """The circumstances of one computation. Only the seed changes a result, unless the deadline comes."""
-
-    seed: int
-    deadline: Deadline
-    threads: int = 1
-    report: Report = unwatched
+# "auto" first tries to list all CXps for so long, in microseconds of counted work. If sampling then looks slow, it
+# tries again for this share of what sampling would take; or, with few players, for as long as it takes.
+_FIRST_ATTEMPT, _SECOND_ATTEMPT = 250_000, 0.05
+_GRACE_SECONDS = 0.2
 
 
 def nushap(
@@ -61,25 +49,55 @@ def nushap(
     time_limit: float | None = 60,
     random_state: RandomState = 0,
 ) -> Attribution:
-    """The nuSHAP scores of an oracle's prediction. They sum to 1, and an irrelevant feature scores exactly 0.
+    """The nuSHAP scores of an oracle's prediction.
 
-    "auto" is exact wherever that is cheap, and samples elsewhere. A sampled score is within `epsilon` of the truth with
-    probability 1 − `alpha`; with `joint`, all scores are at once. "cgt" takes the paper's asymptotic sample size.
-    A run that reaches `time_limit` warns, and returns the intervals that it has earned; "exact" raises instead.
+    They are the Shapley values of the game that a set of features wins if fixing it guarantees the prediction
+    (equations 8 and 9 of the Explanation Game). They sum to 1, and an irrelevant feature scores exactly 0.
+
+    Parameters
+    ----------
+    oracle : Oracle
+        From `fx.model_oracle`, `fx.SampleOracle` or `explainer.oracle`.
+    method : {"auto", "exact", "sampling", "cgt"}
+        "auto" is exact wherever that is cheap, and samples elsewhere. "cgt" takes the paper's asymptotic sample size.
+    epsilon, alpha : float
+        A sampled score is within `epsilon` of the truth with probability at least 1 − `alpha`.
+    joint : bool
+        Make that hold for all features at once.
+    fractions : bool
+        With "exact", give the scores as `fractions.Fraction`.
+    time_limit : float or None
+        Seconds. A run that reaches it warns, and returns the intervals that it has earned; "exact" raises instead.
+    random_state : int, RandomState, Generator or None
+        The seed of the sampling.
+
+    Returns
+    -------
+    Attribution
+        For one row.
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> fx.nushap(fx.model_oracle(either, [1, 1])).values.tolist()
+    [0.5, 0.5]
+    >>> fx.nushap(fx.model_oracle(either, [1, 0])).values.tolist()
+    [1.0, 0.0]
     """
     check_oracle(oracle)
     request = Request(method, Accuracy(epsilon, alpha, joint), fractions)
-    return warn_of_notes(score(oracle, request, Run(to_seed(random_state), Deadline(time_limit))))
+    with progress("nuSHAP") as report:
+        result = score(oracle, request, Run(to_seed(random_state), Deadline(time_limit), report=report))
+    return warn_of_notes(result)
 
 
 def score(oracle: Oracle, request: Request, run: Run) -> Attribution:
-    seed, deadline = run.seed, run.deadline
     oracle.check_unchanged()
     if (sets := oracle.listed_cxps()) is not None:
-        scores = _from_sets(oracle, sets, request, seed, deadline, _CHEAP_WORK)
+        scores = _from_sets(oracle, sets, request, run, CHEAP_STEPS)
     else:
-        scores = _from_queries(oracle, request, seed, deadline)
-    return attribution(oracle, scores, "sufficiency", request.accuracy, seed)
+        scores = _from_queries(CachedOracle(oracle, run.deadline), request, run)
+    return attribution(oracle, scores, "sufficiency", request.accuracy, run.seed)
 
 
 def attribution(
@@ -97,102 +115,101 @@ def attribution(
     )
 
 
-def all_cxps(cache: CachedOracle, most: int) -> Array | None:
-    """Sets that include every CXp, or None if that takes more than `most` answers."""
-    stream = explanations(cache, minimal_cxps=False)
-    found = [members for is_axp, members in islice(stream, most) if not is_axp]
-    if next(stream, None) is not None:
+def sampler_of(oracle: Oracle, run: Run) -> PivotSampler | None:
+    """One that counts true pivots, or None if nothing changes the prediction."""
+    cache = CachedOracle(oracle, run.deadline)
+    if not _can_change(cache):
         return None
-    return pack(np.array(found, bool).reshape(len(found), cache.oracle.n_features))
+    if (sets := oracle.listed_cxps()) is not None:
+        return HittingSampler(sets, oracle.n_features, run.seed, run.deadline)
+    return DrawSampler(Draws.of(cache, run.seed), run)
 
 
-def every_cxp(cache: CachedOracle) -> Array:
-    if (sets := all_cxps(cache, 16 * MAX_KNOWN_SETS)) is None:
-        raise LimitError(
-            f"There are too many explanations (limit: {16 * MAX_KNOWN_SETS:,}). Use nuSHAP with method='auto'."
-        )
-    return sets
-
-
-def exact_circuit(sets: Array, n_features: int, deadline: Deadline) -> Circuit:
-    circuit = compile_game(sets[minimal(sets, deadline=deadline)], n_features, math.inf, deadline)
-    if circuit is None:
-        raise LimitError(
-            f"The exact circuit of this game is too large (limit: {MAX_NODES:,} nodes). Use method='auto'."
-        )
-    return circuit
-
-
-def constant_game(oracle: Oracle, zero: float | Fraction = 0.0) -> Scores:
-    way_out = "Add rows that predict otherwise." if oracle.scope == "sample" else "Check the domains and the tolerance."
-    where = "sample" if oracle.scope == "sample" else "feature space"
-    note = f"No point in the {where} gets another prediction, so every score is 0. {way_out}"
-    return exact_scores(np.full(oracle.n_features, zero), "exact", 0, zero + 1, note)
-
-
-def _from_sets(oracle: Oracle, sets: Array, request: Request, seed: int, deadline: Deadline, work: float) -> Scores:
-    width = oracle.n_features
-    if not len(sets):
-        return constant_game(oracle, Fraction(0) if request.fractions else 0.0)
-    if not sets[0].any():
-        raise no_explanation(oracle)
-    circuit = None
-    if request.method == "exact":
-        circuit = exact_circuit(sets, width, deadline)
-    elif request.method == "auto":
-        if union(sets, width).sum() <= _FEW_PLAYERS:
-            work = 50 * _WORK_AFTER_ENUMERATION if len(sets) > 64 else max(work, 4 * _CHEAP_WORK)
-        if 8 * len(sets) ** 2 <= work or work > _WORK_AFTER_ENUMERATION:
-            circuit = compile_game(sets[minimal(sets)], width, work, NEVER)
-    if circuit is None:
-        method = "cgt" if request.method == "cgt" else "sampling"
-        scores = estimate(HittingSampler(sets, width, seed, deadline), request.accuracy, method)
-    else:
-        values = circuit.shapley(deadline if request.method == "exact" else NEVER, fractions=request.fractions)
-        scores = exact_scores(values, "exact", len(circuit), Fraction(0) if request.fractions else 0.0)
-    if oracle.scope == "sample" and (least := sizes(sets[:1])[0]) >= max(2, 0.9 * width) and _looks_real(oracle):
-        nearly = "nearly " * int(least < width)
-        note = (
-            f"Every row with another prediction differs from the instance in {nearly}every feature, so all scores are "
-            f"{nearly}equal and say little. Give tolerances in fx.Similarity, or use sample='guided' or scope='model'."
-        )
-        return scores._replace(note=note)
-    return scores
-
-
-def _looks_real(oracle: Oracle) -> bool:
-    """Among yes-or-no features, a lone CXp of all features is an ordinary answer, as for a disjunction."""
-    return not np.isin(oracle.near.instance, (0, 1)).all()
-
-
-def _from_queries(oracle: Oracle, request: Request, seed: int, deadline: Deadline) -> Scores:
+def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -> Scores | None:
+    """What "auto" gives where its first attempt at exact scores succeeds."""
     cache = CachedOracle(oracle, deadline)
-    sampler = (VotingSampler if isinstance(oracle, LinearOracle) else LearningSampler)(cache, seed)
+    if not _can_change(cache):
+        return constant_game(oracle)
+    if (sets := oracle.listed_cxps()) is None and (sets := _listed(cache, accuracy, _FIRST_ATTEMPT)) is None:
+        return None
+    circuit = cheap_circuit(sets, oracle.n_features, CHEAP_STEPS, deadline)
+    return None if circuit is None else circuit_scores(circuit, deadline)
+
+
+def _from_queries(cache: CachedOracle, request: Request, run: Run) -> Scores:
+    oracle, accuracy, sampler = cache.oracle, request.accuracy, None
     try:
-        cache.require_waxp()
-        if cache.ask(np.zeros(oracle.n_features, bool)) is None:
-            return constant_game(oracle, Fraction(0) if request.fractions else 0.0)
+        if not _can_change(cache):
+            return constant_game(oracle, fractions=request.fractions)
+        sets = every_cxp(cache) if request.method == "exact" else None
+        if request.method == "auto":
+            sets = _listed(cache, accuracy, _FIRST_ATTEMPT)
+        if sets is None:
+            draws = Draws.of(cache, run.seed)
+            if request.method == "cgt":
+                return estimate(DrawSampler(draws, run), accuracy, "cgt", run.report)
+            sampler = ControlledSampler(draws, accuracy, run)
+            allowance = np.inf if cache.candidates.sum() <= FEW_PLAYERS else 0.0
+            allowance += _SECOND_ATTEMPT * sampler.probe()
+            if request.method == "auto" and allowance > 2 * _FIRST_ATTEMPT:
+                sets = _listed(cache, accuracy, allowance)
+            if sets is None:
+                return sampler.estimate()
+        sets = sets[minimal(sets, deadline=run.deadline)]
     except TimeLimitError:
         if request.method == "exact":
             raise
-        return cut_short(sampler, request.accuracy.alpha)
-    if (sets := _try_enumeration(cache, request)) is not None:
-        return _from_sets(oracle, sets[minimal(sets)], request, seed, deadline, _WORK_AFTER_ENUMERATION)
-    return estimate(sampler, request.accuracy, "cgt" if request.method == "cgt" else "sampling")
+        return cut_short(PivotCounts(cache.candidates), accuracy.alpha) if sampler is None else sampler.cut_short()
+    return _from_sets(oracle, sets, request, run, STEPS_AFTER_ENUMERATION)
 
 
-def _try_enumeration(cache: CachedOracle, request: Request) -> Array | None:
-    """All CXps, if that is asked for or cheap. What a failed attempt has learned serves the sampler."""
-    if request.method == "exact":
-        return every_cxp(cache)
-    if request.method != "auto":
-        return None
-    few, deadline = cache.candidates.sum() <= _FEW_PLAYERS, cache.deadline
-    most = MAX_KNOWN_SETS if few else int(np.clip(0.002 / request.accuracy.epsilon**2, 100, 5_000))
-    cache.deadline = Deadline(max(deadline.remaining / 2, 1e-9))
+def _can_change(cache: CachedOracle) -> bool:
+    cache.require_waxp()
+    return cache.ask(np.zeros(cache.oracle.n_features, bool)) is not None
+
+
+def _listed(cache: CachedOracle, accuracy: Accuracy, microseconds: float) -> Array | None:
+    """All CXps, if they take no more than so much work, and no more answers than sampling is worth."""
+    if cache.candidates.sum() <= FEW_PLAYERS:
+        most = MAX_KNOWN_SETS
+    else:
+        most = int(np.clip(0.002 / accuracy.epsilon**2, 100, 5_000))
     try:
-        return all_cxps(cache, most)
-    except TimeLimitError:
+        return all_cxps(cache.under(WorkLimit(cache.deadline, microseconds)), most)
+    except OutOfWorkError:
         return None
-    finally:
-        cache.deadline = deadline
+
+
+def _from_sets(oracle: Oracle, sets: Array, request: Request, run: Run, steps: int) -> Scores:
+    if not len(sets):
+        return constant_game(oracle, fractions=request.fractions)
+    if not sets[0].any():
+        raise no_explanation(oracle)
+    scores = None
+    if request.method == "exact":
+        circuit = exact_circuit(sets, oracle.n_features, run.deadline)
+        scores = circuit_scores(circuit, run.deadline, fractions=request.fractions)
+    elif request.method == "auto":
+        # A small game is finished even where building its sample has used up the time.
+        deadline = run.deadline.at_least(_GRACE_SECONDS)
+        with suppress(TimeLimitError):
+            if (cheap := cheap_circuit(sets, oracle.n_features, steps, deadline)) is not None:
+                scores = circuit_scores(cheap, deadline)
+    if scores is None:
+        sampler = HittingSampler(sets, oracle.n_features, run.seed, run.deadline)
+        scores = estimate(sampler, request.accuracy, "cgt" if request.method == "cgt" else "sampling", run.report)
+    return scores._replace(note=" ".join(filter(None, [scores.note, _flatness_note(oracle, sets)])))
+
+
+def _flatness_note(oracle: Oracle, sets: Array) -> str:
+    """Real-valued rows differ from each other everywhere, which makes all of a sample's scores equal."""
+    smallest = sizes(sets[:1])[0]
+    if oracle.scope != "sample" or smallest < max(2, 0.9 * oracle.n_features):
+        return ""
+    if np.isin(oracle.near.instance, (0, 1)).all():
+        return ""  # among yes-or-no features, a lone CXp of all features is an ordinary answer, as for a disjunction
+    nearly = "nearly " if smallest < oracle.n_features else ""
+    return (
+        f"Every row with another prediction differs from the instance in {nearly}every feature, so all scores are "
+        f"{nearly}equal and say little. Give tolerances for the features, or use a guided sample or the model's scope."
+    )

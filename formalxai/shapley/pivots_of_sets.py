@@ -63,9 +63,9 @@ class HittingSampler(PivotSampler):
     def draw(self, count: int) -> None:
         for done in range(0, count, self._step):
             self._deadline.check()
-            _count_pivots(
-                self._head, self._blocks, self._usual, self._batch, min(self._step, count - done), self.counts
-            )
+            size = min(self._step, count - done)
+            _count_pivots(self._head, self._blocks, self._usual, self._batch, size, self.counts)
+            self.drawn += size
 
 
 def _lacking(sets: Array, n_features: int, words: int) -> Array:

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier, XGBRegressor
 
 import formalxai as fx
-from formalxai.oracles import leaf_masks
+from formalxai.oracles import mask_building, search
 from tests import brute, zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -62,9 +62,12 @@ def test_real_domains_agree_with_a_point_in_every_cell(family, seed):
             assert {fixed for fixed in brute.subsets(4) if oracle.is_waxp(fixed)} == expected
 
 
-@pytest.mark.parametrize("dense_bytes", [leaf_masks.DENSE_BYTES, 0])
-def test_search_on_trees_of_many_words(monkeypatch, dense_bytes, seed):
-    monkeypatch.setattr(leaf_masks, "DENSE_BYTES", dense_bytes)
+@pytest.mark.parametrize("dense_bytes", [mask_building.DENSE_BYTES, 0])
+@pytest.mark.parametrize("nodes", [(10**9, 10**9), (0, 10**9), (0, 0)], ids=["whole", "both", "parts"])
+def test_search_on_trees_of_many_words(monkeypatch, dense_bytes, nodes, seed):
+    monkeypatch.setattr(mask_building, "DENSE_BYTES", dense_bytes)
+    for name, value in zip(("SMALL_NODES", "LARGE_NODES", "_MOMENT", "_FEW_LEAVES"), (*nodes, 1, 50), strict=True):
+        monkeypatch.setattr(search, name, value)
     rng, space = np.random.default_rng(seed), np.indices([4] * 7).reshape(7, -1).T.astype(float)
     data = rng.choice(space, 1_500)
     forest = RandomForestClassifier(6, random_state=seed).fit(

@@ -47,7 +47,7 @@ class Adversary(guarantee.PivotSampler):
     def draw(self, count):
         draws = np.arange(1, len(self.pivots) + 1)
         stop = 1 + np.argmax(np.abs(self.pivots.cumsum() - 0.3 * draws) / np.sqrt(draws))
-        self.counts += np.bincount(~self.pivots[:stop], minlength=2)
+        self.add(np.where(self.pivots[:stop], 0, 1))
         raise TimeLimitError
 
 

@@ -2,13 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.datasets import load_wine
-from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
-from formalxai.core.runtime import NEVER
-from formalxai.explanations.cached_oracle import CachedOracle
-from formalxai.shapley.pivots_of_oracle import LearningSampler, VotingSampler, shuffle
 from tests import brute, zoo
 
 
@@ -82,22 +77,6 @@ def test_scores_on_a_model_equal_the_definition(family, backend, method, seed):
         found = fx.nushap(oracle, method=method, epsilon=0.01, alpha=1e-6)
         assert found.exact == (method == "auto")
         np.testing.assert_allclose(found.values, np.array(expected, float), atol=1e-12 if found.exact else 0.01)
-
-
-@pytest.mark.parametrize("sampler_type", [LearningSampler, VotingSampler])
-def test_learning_finds_the_pivot_that_plain_queries_find(cancer, sampler_type, seed):
-    model, data = cancer
-    if sampler_type is VotingSampler:
-        data, classes = load_wine(return_X_y=True)
-        model = LogisticRegression().fit(data := data / data.std(axis=0), classes)
-    oracle = fx.model_oracle(model, data[seed : seed + 1], data=data)
-    sampler, expected = sampler_type(CachedOracle(oracle, NEVER), seed), np.zeros(oracle.n_features, int)
-    sampler.draw(300)
-    players = np.flatnonzero(sampler.players)
-    for draw in range(300):
-        shuffle(players, len(players), np.uint64(seed), draw, order := players.copy())
-        expected[next(order[k] for k in range(len(order)) if oracle.is_waxp(order[: k + 1]))] += 1
-    assert sampler.counts.tolist() == expected.tolist()
 
 
 @given(games())

@@ -1,0 +1,121 @@
+"""Counterexamples by local search: move one free feature at a time to its best cell.
+
+It proves nothing, but what it finds is real, and it finds nearly all that there is at a fraction of a search's cost.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formalxai.core.compiled import compiled_lean, inline, signed
+from formalxai.core.schema import Array
+from formalxai.oracles.leaf_masks import LeafMasks
+from formalxai.oracles.moves import Point, Steps, best_cell, copy_point, gap_at, landings, move, point_in
+
+_MOST_SWEEPS = 4
+_HOPEFUL = 0.65  # the share of the way from the instance to the goal after which a point is worth more work
+
+
+class Ascent(NamedTuple):
+    """One instance and goal."""
+
+    steps: Steps
+    landing: Array  # by step
+    allowed: Array  # by cell
+    home: Point
+    gap_at_home: float
+    hopeful: float
+    high: float  # the gap from which the prediction certainly changes
+    restarts: Array  # (restarts, features): cells to try when the ascent is stuck
+    move_microseconds: float
+
+
+def ascent_from(masks: LeafMasks, steps: Steps, allowed: Array, home: Array, high: float) -> Ascent:
+    point = point_in(masks, home)
+    gap = gap_at(masks, steps, point)
+    return Ascent(
+        steps=steps,
+        landing=landings(steps, masks.special, allowed, home),
+        allowed=allowed,
+        home=point,
+        gap_at_home=gap,
+        hopeful=gap + _HOPEFUL * (high - gap),
+        high=float(high),
+        restarts=np.empty((0, len(home)), np.int32),
+        move_microseconds=0.12 + len(steps.cell) / len(home) / 200,
+    )
+
+
+def new_climber(home: Point) -> Point:
+    """A point to move about. It is back at home after each draw."""
+    return Point(*(array.copy() for array in home))
+
+
+@compiled_lean
+def lower_by_ascent(
+    masks: LeafMasks, ascent: Ascent, point: Point, orders: Array, n_free: Array, cells: Array, first: int, most: int
+) -> tuple[int, int]:
+    """For each order, lower `n_free` to as few of its first features as are found to change the prediction.
+
+    If `cells` has rows, each counterexample goes there. Start at draw `first`, and stop after about `most` moves.
+    Return the next draw, and the number of moves.
+    """
+    moves = 0
+    for draw in range(first, len(orders)):
+        if moves >= most:
+            return draw, moves
+
+        # Give each feature its best cell as it is freed, until the goal is met.
+        order, size, gap = orders[draw], 0, ascent.gap_at_home
+        while gap < ascent.high and size < n_free[draw] - 1:
+            gap += _improve(masks, ascent, point, order[size])
+            size += 1
+        moved = order[:size]
+        moves += size + 1
+
+        # Then send the last one home, for as long as the others can make up for it.
+        while size:
+            if ascent.hopeful <= gap < ascent.high:
+                gap, more = _climb(masks, ascent, point, order[:size], gap)
+                moves += more
+            if gap < ascent.high or gap_at(masks, ascent.steps, point) < ascent.high:
+                break
+            n_free[draw] = size
+            if len(cells):
+                for feature in range(len(order)):
+                    cells[draw, feature] = point.cells[feature]
+            size -= 1
+            gap += move(masks, ascent.steps, point, order[size], ascent.home.cells[order[size]])
+        copy_point(ascent.home, point, moved)
+    return len(orders), moves
+
+
+@compiled_lean
+def _climb(masks: LeafMasks, ascent: Ascent, point: Point, free: Array, gap: float) -> tuple[float, int]:
+    """Improve the free features in turn until none gains, from here and then from each restart, until the goal is met.
+
+    Return the gap, and the number of moves.
+    """
+    moves = 0
+    for restart in range(-1, len(ascent.restarts)):
+        if restart >= 0:
+            for feature in free:
+                gap += move(masks, ascent.steps, point, feature, signed(ascent.restarts[restart, feature]))
+            moves += len(free)
+        since_gain = turn = 0
+        while gap < ascent.high and since_gain < len(free) and turn < _MOST_SWEEPS * len(free):
+            gain = _improve(masks, ascent, point, free[turn % len(free)])
+            gap += gain
+            since_gain = 1 if gain > 0 else since_gain + 1
+            turn += 1
+        moves += turn
+        if gap >= ascent.high:
+            break
+    return gap, moves
+
+
+@inline
+def _improve(masks: LeafMasks, ascent: Ascent, point: Point, feature: int) -> float:
+    """Move a feature to its best cell, and return the gain."""
+    cell = best_cell(masks, ascent.steps, ascent.landing, ascent.allowed, point, feature)
+    return move(masks, ascent.steps, point, feature, cell) if cell != point.cells[feature] else 0.0

@@ -1,0 +1,180 @@
+"""Pivots on a tree ensemble: local search finds the counterexample, and branch and bound proves the step before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from formalxai.core.compiled import compiled_lean, signed
+from formalxai.core.runtime import Deadline, WorkLimit
+from formalxai.core.schema import Array
+from formalxai.models.decisions import Goal
+from formalxai.oracles.ascent import Ascent, ascent_from, lower_by_ascent, new_climber
+from formalxai.oracles.bounds import Ledger, new_ledger
+from formalxai.oracles.branching import (
+    FOUND,
+    NONE,
+    START,
+    Query,
+    Stack,
+    box_microseconds,
+    boxes_in,
+    new_stack,
+    search_up_to,
+)
+from formalxai.oracles.leaf_masks import LeafMasks
+from formalxai.oracles.moves import MOST_FEATURES_ON_A_PATH, steps_of
+from formalxai.oracles.on_model import GridOracle
+from formalxai.oracles.pivots import PivotFinder, settle_by_queries
+
+_SLICE = 20_000  # microseconds between looks at the deadline
+_SELDOM = 0.02  # a goal that lowers fewer draws than this is left to the search
+_MOST_RESTARTS = 12
+
+
+class _Climb(NamedTuple):
+    masks: LeafMasks
+    ascent: Ascent
+
+
+@dataclass(frozen=True)
+class TreePivots(PivotFinder):
+    oracle: GridOracle
+    searches: Sequence[tuple[LeafMasks, Query]]  # by goal
+    climbs: Sequence[_Climb]
+    patience: float  # microseconds of one search, after which the oracle takes the draw over
+
+    @classmethod
+    def of(
+        cls, oracle: GridOracle, goals: Sequence[Goal], searches: Sequence[tuple[LeafMasks, Query]], patience: float
+    ) -> Self:
+        grid, climbs = oracle.grid, []
+        for goal, (masks, query) in zip(goals, searches, strict=True):
+            if np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH:
+                build = partial(steps_of, masks, grid.cells.start)
+                steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: sum(a.nbytes for a in s))
+                climbs.append(_Climb(masks, ascent_from(masks, steps, grid.allowed[0], grid.home, query.limits[1])))
+        return cls(oracle, searches, climbs, patience)
+
+    def guess(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
+        for climb in self.climbs:
+            _ascend(climb, orders, n_free, None, deadline)
+
+    def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
+        """`guess`, which also gives the cells of each draw's counterexample; the instance's, if it found none."""
+        cells = np.tile(self.oracle.grid.home, (len(orders), 1))
+        for climb in self.climbs:
+            _ascend(climb, orders, n_free, cells, deadline)
+        return cells
+
+    def settle(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
+        width = orders.shape[1]
+        fixed, backward = np.empty(width, bool), np.empty(width, np.int64)
+        is_hard = np.zeros(len(orders), bool)
+        for masks, query in self.searches:
+            ledger, stack = (
+                new_ledger(len(masks.first_word) - 1, width),
+                new_stack(width + 32, masks.rows.shape[1], width),
+            )
+            scratch, limits = (
+                _Scratch(ledger, stack, fixed, backward),
+                (boxes_in(masks, self.patience), boxes_in(masks, _SLICE)),
+            )
+            done = 0
+            while done < len(orders):
+                deadline.check()
+                done, boxes = _lower_by_search(masks, query, scratch, orders, n_free, is_hard, done, *limits)
+                deadline.spend(boxes * box_microseconds(masks))
+        for draw in np.flatnonzero(is_hard):
+            n_free[draw] = settle_by_queries(self.oracle, orders[draw], int(n_free[draw]), deadline)
+
+    def tuned(self, orders: Array, n_free: Array, settle_microseconds: float, deadline: Deadline) -> Self:
+        """Leave out the goals that seldom matter. Where proofs are dear, guess harder: restart from good cells."""
+        climbs, meter = [], WorkLimit(deadline)
+        lowest = np.full(len(orders), orders.shape[1] + 1)
+        found = []
+        for climb in self.climbs:
+            own, cells = n_free + 2, np.tile(self.oracle.grid.home, (len(orders), 1))
+            _ascend(climb, orders, np.minimum(own, orders.shape[1], out=own), cells, deadline)
+            found.append((climb, own, cells))
+        for climb, own, cells in sorted(found, key=lambda trial: trial[1].sum()):
+            if not climbs or np.mean(own < np.minimum(lowest, n_free + 2)) >= _SELDOM:
+                climbs.append((climb, cells))
+                lowest = np.minimum(lowest, own)
+        for climb, _ in climbs:
+            _ascend(climb, orders, np.minimum(n_free + 2, orders.shape[1]), None, meter)
+
+        # A restart costs about as much as the first ascent. It is worth that where many guesses miss.
+        misses = float(np.mean(lowest > n_free))
+        restarts = min(_MOST_RESTARTS, int(misses * settle_microseconds * len(orders) / max(meter.spent, 1)))
+        tuned = []
+        for climb, cells in climbs:
+            starts = _good_cells(cells, self.oracle.grid.home, restarts)
+            tuned.append(climb._replace(ascent=climb.ascent._replace(restarts=starts)))
+        return replace(self, climbs=tuned)
+
+
+def _ascend(climb: _Climb, orders: Array, n_free: Array, cells: Array | None, deadline: Deadline) -> None:
+    masks, ascent = climb
+    climber, cost = new_climber(ascent.home), ascent.move_microseconds
+    cells = np.empty((0, orders.shape[1]), np.int32) if cells is None else cells
+    done = 0
+    while done < len(orders):
+        deadline.check()
+        done, moves = lower_by_ascent(masks, ascent, climber, orders, n_free, cells, done, int(_SLICE / cost))
+        deadline.spend(moves * cost)
+
+
+def _good_cells(counterexamples: Array, home: Array, count: int) -> Array:
+    """Points to restart from: each feature's commonest cell in counterexamples, and then random ones among those."""
+    starts, rng = np.tile(home, (count, 1)), np.random.default_rng(0)
+    for feature in range(len(home) if count else 0):
+        moved = counterexamples[counterexamples[:, feature] != home[feature], feature]
+        if len(moved):
+            starts[:, feature] = rng.choice(moved, count)
+            starts[0, feature] = np.bincount(moved).argmax()
+    return starts
+
+
+class _Scratch(NamedTuple):
+    ledger: Ledger
+    stack: Stack
+    fixed: Array
+    backward: Array
+
+
+@compiled_lean
+def _lower_by_search(
+    masks: LeafMasks,
+    query: Query,
+    scratch: _Scratch,
+    orders: Array,
+    n_free: Array,
+    is_hard: Array,
+    first: int,
+    patience: int,
+    most: int,
+) -> tuple[int, int]:
+    """`settle_by_queries` for one goal, from draw `first` on, until `most` boxes are searched. A draw is hard if it
+    has a close call, or a search of more than `patience` boxes. Return the next draw, and the number of boxes."""
+    ledger, stack, fixed, backward = scratch
+    total, width = 0, orders.shape[1]
+    for draw in range(first, len(orders)):
+        if total >= most:
+            return draw, total
+        order, status = orders[draw], FOUND
+        while status == FOUND and n_free[draw] > 1 and not is_hard[draw]:
+            for place in range(width):
+                fixed[order[place]] = place >= n_free[draw] - 1
+                backward[width - 1 - place] = order[place]
+            status, _, boxes = search_up_to(masks, query, ledger, stack, fixed, backward, START, False, patience)
+            total += boxes
+            is_hard[draw] = status != FOUND and status != NONE
+            if status == FOUND:
+                size = signed(n_free[draw]) - 1
+                while query.allowed[1, stack.chosen[order[size - 1]]]:
+                    size -= 1
+                n_free[draw] = size
+    return len(orders), total
