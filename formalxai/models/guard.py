@@ -7,7 +7,7 @@ rebuilding lost something, they would all agree with each other, and all be wron
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -94,25 +94,30 @@ class GuardedReader(ABC):
         with quietly("X does not have valid feature names"):  # the user did not ask for these calls
             if not self._check(reading, what, sampled=key is not None or what == "data"):
                 conformed = self.code(contents, what, like, conform=True)
-                if self._check(Reading(conformed.table, replace(conformed.contents, own=None)), what, sampled=True):
+                if self._check(conformed, what, sampled=True, untouched=False):
                     return conformed.table
                 return table  # the model's own error comes when it is asked about the row that it rejects
         if key is not None:
             self.passed.add(key)
         return table
 
-    def _check(self, reading: Reading, what: str, *, sampled: bool) -> bool:
-        """Raise on a disagreement. Return whether the model accepts the rows at all."""
+    def _check(self, reading: Reading, what: str, *, sampled: bool, untouched: bool = True) -> bool:
+        """Raise on a disagreement. Return whether the model accepts the rows: untouched, or else rebuilt."""
         table = reading.table
         rows = _sample(reading) if sampled else np.arange(len(table))
         rows = rows[self.askable(table.points(rows), table.schema)]
         step = max(1, BATCH_CELLS // len(table.schema))
-        return all(self._check_rows(reading, rows[start : start + step], what) for start in range(0, len(rows), step))
 
-    def _check_rows(self, reading: Reading, rows: Array, what: str) -> bool:
-        points, schema = reading.table.points(rows), reading.table.schema
+        def witness(some: Array) -> Any:
+            return self._untouched(reading, some) if untouched else table.schema.decode(table.points(some))
+
+        batches = (rows[start : start + step] for start in range(0, len(rows), step))
+        return all(self._check_rows(table, batch, witness, what) for batch in batches)
+
+    def _check_rows(self, table: Table, rows: Array, witness: Callable[[Array], Any], what: str) -> bool:
+        points, schema = table.points(rows), table.schema
         try:
-            theirs = self.answers(self._untouched(reading, rows), len(rows))
+            theirs = self.answers(witness(rows), len(rows))
         except RejectedError:
             return False
         try:
@@ -123,7 +128,7 @@ class GuardedReader(ABC):
                 f"from their values ({first_line(error.__cause__ or error)}). {_KEEP_TO_VALUES}"
             ) from error
         if (wrong := self.differ(points, schema, theirs, ours)).any():
-            again = self.answers(self._untouched(reading, rows), len(rows))
+            again = self.answers(witness(rows), len(rows))
             if not self.differ(points, schema, theirs, again).any():  # a random model disagrees with itself too
                 k = int(wrong.argmax())
                 raise InputError(

@@ -64,6 +64,9 @@ FORMS = {
     "polars": lambda space: pl.from_pandas(with_numbers(space, a="float32", b="int16", c="float32")),
 }
 
+# We refuse the first by name. On the second, LightGBM's own fit aborts the process.
+UNFIT = {("one-hot-logistic", FORMS["float16"]), ("lightgbm-categories", FORMS["polars"])}
+
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", zoo.FAMILIES)
@@ -72,13 +75,14 @@ def test_the_zoo_in_other_dtypes(family, seed):
     case, forms = zoo.case(family, "binary", 0), list(FORMS.values())
     start = list(zoo.FAMILIES).index(family) + seed
     for form in forms[start % len(forms) :] + forms:
+        if (family, form) in UNFIT:
+            continue
         try:
             model = clone(case.model).fit(table := form(case.space), case.predictions)
             model.predict(table)
         except Exception:  # the library itself does not take this form
             continue
-        if not (family == "one-hot-logistic" and form is FORMS["float16"]):
-            break
+        break
     rows = np.random.default_rng(seed).integers(len(table), size=2)
     check(model, table, lambda row: case.differs(case.space, row), rows, domains=case.domains)
 
