@@ -109,6 +109,8 @@ def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
 
 def _linear(black_box: BlackBox, schema: Schema) -> LinearModel:
     model = black_box.source
+    if model.coef_.dtype == np.float16:
+        raise UnsupportedModelError(f"This {type(model).__name__} computes in float16, too coarsely to be followed.")
     slope = _dense(model.coef_).T
     if black_box.classes is None and slope.shape[1] > 1:
         raise UnsupportedModelError(f"This {type(model).__name__} has several outputs.")

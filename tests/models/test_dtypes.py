@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
@@ -64,8 +64,8 @@ FORMS = {
     "polars": lambda space: pl.from_pandas(with_numbers(space, a="float32", b="int16", c="float32")),
 }
 
-# We refuse the first by name. On the second, LightGBM's own fit aborts the process.
-UNFIT = {("one-hot-logistic", FORMS["float16"]), ("lightgbm-categories", FORMS["polars"])}
+# We refuse the first two by name. On the last, LightGBM's own fit aborts the process.
+UNFIT = {("one-hot-logistic", FORMS["float16"]), ("ridge", FORMS["float16"]), ("lightgbm-categories", FORMS["polars"])}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -123,6 +123,8 @@ def test_a_linear_model_is_followed_in_float32_and_refused_by_name_in_float16():
     check_on_grid(LogisticRegression().fit(table, SCORE > 2), table, table)
     with pytest.raises(fx.UnsupportedModelError, match="float16"):
         fx.model_oracle(model, table[0].astype(np.float16), data=table)
+    with pytest.raises(fx.UnsupportedModelError, match="float16"):
+        fx.import_model(RidgeClassifier().fit(table.astype(np.float16), SCORE > 2))
 
 
 def test_a_cell_without_a_value_of_the_dtype_is_outside_the_space():
