@@ -26,6 +26,9 @@ _HOMES = {
     ],
     "explanations.changes": ["find_counterfactual", "find_counterfactuals"],
     "explanations.counterfactual": ["Counterfactual"],
+    "explanations.protected": ["audit_protected"],
+    "explanations.rule": ["Rule"],
+    "explanations.rule_query": ["find_rule"],
     "games.base": ["Game"],
     "shapley.generic": ["shapley"],
     "shapley.indices": ["power_index"],
@@ -78,6 +81,9 @@ if TYPE_CHECKING:
     from formalxai.explanations.queries import find_cxp as find_cxp
     from formalxai.explanations.queries import necessary_features as necessary_features
     from formalxai.explanations.queries import relevant_features as relevant_features
+    from formalxai.explanations.protected import audit_protected as audit_protected
+    from formalxai.explanations.rule import Rule as Rule
+    from formalxai.explanations.rule_query import find_rule as find_rule
     from formalxai.games.base import Game as Game
     from formalxai.importers.importing import import_model as import_model
     from formalxai.models.truth_table import TruthTable as TruthTable

@@ -8,12 +8,13 @@ import formalxai as fx
 from formalxai.analysis.compare import Comparison
 from formalxai.analysis.ranking import Overlap
 from formalxai.cli.main import main
+from formalxai.explanations.protected import ProtectedAudit
 from formalxai.explanations.queries import Explanations
 from formalxai.oracles.base import Oracle
 
 PINNED = Path(__file__).parent / "fixtures" / "public-interface.txt"
 # made by formalxai, not by its users
-RESULTS = (fx.Attribution, fx.FeatureSet, fx.Counterfactual, Comparison, Explanations, Overlap)
+RESULTS = (fx.Attribution, fx.FeatureSet, fx.Counterfactual, fx.Rule, Comparison, Explanations, Overlap, ProtectedAudit)
 
 
 def signature(name, function):
@@ -43,7 +44,7 @@ def describe(name, thing):
 
 
 def interface():
-    lines = [*describe("fx", fx), *(line for result in RESULTS[-3:] for line in describe(result.__name__, result))]
+    lines = [*describe("fx", fx), *(line for result in RESULTS[-4:] for line in describe(result.__name__, result))]
     lines += [signature(f"oracle.{name}", getattr(Oracle, name)) for name in ("is_waxp", "counterexample")]
     for name, command in main.commands.items():
         for option in (each.to_info_dict() for each in command.params):

@@ -16,7 +16,7 @@ from formalxai.core.schema import Array
 from formalxai.oracles.on_model import ModelOracle
 
 _MOST_CELLS = 1_000_000
-_NOISES = (0, 0.4, 0.4, 0.4, 0.4, 0.4)  # how far each attempt at peeling strays from the best cuts
+_NOISE = 0.4  # how far each attempt at peeling but the first strays from the best cuts
 _DEPTHS = np.array([0, 0.005, 0.015, 0.04, 0.08, 0.16, 0.32])  # shares of the rows that a cut may take besides
 _FEW_ROWS, _LEAST_DEPTH = 400, 0.04  # among more rows than these, every cut takes this share
 _MOST_FAILURES = 40
@@ -42,17 +42,22 @@ class Covering:
         self._rows = points[oracle.keeps_prediction_at(points)]
         self._ranks = _ranks(np.vstack([self._rows, self._own]))
 
-    def boxes(self) -> Iterator[Space]:
-        """Proven boxes, each with more rows than the last. Growing comes first, since its proofs are the easiest."""
+    def boxes(self, n_peelings: int) -> Iterator[Space]:
+        """Proven boxes, each with more rows than the last."""
         most = 0
-        for noise in (None, *_NOISES):
-            start = self._base if noise is None else self._peeled(noise)
+        for start in self._starts(n_peelings):
             for box, count in self._grown(start):
                 if count > most:
                     most = count
                     yield box
             if most == len(self._rows):
                 return
+
+    def _starts(self, n_peelings: int) -> Iterator[Space]:
+        """The base comes first, since the proofs of small boxes are the easiest."""
+        yield self._base
+        for attempt in range(n_peelings):
+            yield self._peeled(_NOISE if attempt else 0)
 
     def _peeled(self, noise: float) -> Space:
         rows = self._rows

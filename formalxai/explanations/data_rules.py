@@ -1,68 +1,117 @@
-"""Likely rules over the data: choose a few boxes on one part of the rows, and bound their precision on the rest.
+"""Likely rules over the data: choose boxes on one part of the rows, and bound their precision on the other.
 
-The boxes are fixed before the other rows are looked at, and they share alpha. So all their bounds hold at once, and
-whichever is then taken keeps its own.
+The boxes and their order, from the safest to the widest, are fixed before the other part is looked at. Testing stops
+at the first that fails. A box that falls short is then taken only if the first such box passes, and that has a chance
+of at most alpha. So alpha need not be shared among the tests.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.boxes import inside
+from formalxai.core.boxes import narrowed_features, side_of
 from formalxai.core.domains import Space
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.explanations.binning import Bins
 from formalxai.explanations.binomial import Demand, Evidence, lower_bounds, weigh
-from formalxai.explanations.peeling import Peel, peels
+from formalxai.explanations.peeling import peels
 from formalxai.oracles.base import Oracle
 
-_MOST_CHOOSING_ROWS, _MOST_FRESH_ROWS = 10_000, 100_000
-_CAUTIONS = (0, 1, 2.5)  # in standard deviations, how many more misses the fresh rows are expected to show
+_SHARE_THAT_CHOOSES = 0.4
+# Rows are counted in the misses that the demand allows among them, so that a higher precision gets more.
+_MISSES_TO_CHOOSE_BY, _MISSES_TO_TEST_BY = 150, 125
+_MORE_ROWS = 5  # times as many, where the first rows show no safe box
+_SAFE_SHARE = 0.65  # a box is safe if its bound is expected to use no more of the misses that are allowed
+_LEAST_GROWTH = 1.04  # from one box that is tested to the next
+_MOST_MIXTURES, _SHARE_MIXED, _WEIGHT_OF_MIXTURES = 8, 0.3, 0.75
+
+
+class Plan(NamedTuple):
+    """The boxes to test, in order."""
+
+    boxes: list[Space]
+    starts_safely: bool
 
 
 class SplitData:
-    """Some `rows` of the oracle's data, which lie in `space`, split at random."""
+    """Some `rows` of the oracle's data, which lie in `space`, split at random. Each is predicted once at most."""
 
     def __init__(self, oracle: Oracle, space: Space, rows: Array, rng: np.random.Generator) -> None:
         assert oracle.population.data is not None
-        self._oracle, self._data = oracle, oracle.population.data
-        rows = rng.permutation(rows)
-        choosing = rows[: min(len(rows) // 2, _MOST_CHOOSING_ROWS)]
-        fresh = rows[len(choosing) :][:_MOST_FRESH_ROWS]
-        points = self._data.points(fresh)
-        # Every box holds the instance, so its own row is no evidence.
-        instance = oracle.near.instance
-        own = np.flatnonzero(((points == instance) | (np.isnan(points) & np.isnan(instance))).all(axis=1))[:1]
-        self._fresh, self._fresh_points = np.delete(fresh, own), np.delete(points, own, axis=0)
-        self._bins = Bins(self._data.points(choosing), instance, space)
-        self._is_hit = self._hits(choosing)
+        self._oracle, self._space, self._data, self._rng = oracle, space, oracle.population.data, rng
+        rows = rng.permutation(self._without_the_instance(rows))
+        self._choosing, self._fresh = np.split(rows, [int(_SHARE_THAT_CHOOSES * len(rows))])
+        self._is_asked, self._is_hit = np.zeros((2, len(self._data)), bool)
 
     def confirmed_box(self, demand: Demand, barred: list[int], deadline: Deadline) -> tuple[Space, Evidence] | None:
-        """The widest box that meets the demand on the fresh rows, with no condition on the `barred` features."""
-        found = list(peels(self._bins, self._is_hit, barred, demand.precision, deadline))
-        boxes = [self._bins.box(peel.chosen) for peel in self._promising(found, demand)]
-        covered = [inside(box, self._fresh_points) for box in boxes]
-        asked, is_hit = np.any(covered, axis=0), np.zeros(len(self._fresh), bool)
-        is_hit[asked] = self._hits(self._fresh[asked])
-        tested = [
-            (box, weigh(is_hit[rows], demand.alpha / len(boxes))) for box, rows in zip(boxes, covered, strict=True)
-        ]
-        passed = [(box, evidence) for box, evidence in tested if evidence.bound >= demand.precision]
-        return max(passed, key=lambda pair: pair[1].total, default=None)
+        """The widest box that meets the demand on fresh rows, with no condition on the `barred` features."""
+        if not len(self._choosing):
+            return None
+        count = int(_MISSES_TO_CHOOSE_BY / (1 - demand.precision))
+        rows = self._choosing[:count]
+        plan = self._plan(rows, self._hits(rows).astype(float), demand, barred, deadline)
+        if not plan.starts_safely:
+            rows = self._choosing[: _MORE_ROWS * count]
+            plan = self._plan(rows, self._smoothed_hits(rows, _MORE_ROWS * count), demand, barred, deadline)
+        confirmed = None
+        for box in plan.boxes:
+            deadline.check()
+            if (evidence := self._test(box, demand)).bound < demand.precision:
+                break
+            confirmed = box, evidence
+        return confirmed
 
-    def _promising(self, found: list[Peel], demand: Demand) -> list[Peel]:
-        """For each degree of caution, the widest box that is expected to pass or, failing that, the nearest to it."""
+    def _plan(self, rows: Array, weights: Array, demand: Demand, barred: list[int], deadline: Deadline) -> Plan:
+        bins = Bins(self._data.points(rows), self._oracle.near.instance, self._space)
+        found = list(peels(bins, self._hits(rows), weights, barred, demand.precision, deadline))
         hits, misses, n_conditions = np.array([(peel.hits, peel.misses, peel.n_conditions) for peel in found]).T
-        scale = len(self._fresh) / max(1, len(self._is_hit))
-        picks = set()
-        for caution in _CAUTIONS:
-            expected = misses + caution * np.sqrt(misses + n_conditions)  # each condition was fitted to these rows
-            bounds = lower_bounds(scale * hits, scale * expected, demand.alpha / len(_CAUTIONS))
-            passes = bounds >= demand.precision
-            picks.add(int(np.where(passes, hits, 0).argmax() if passes.any() else bounds.argmax()))
-        return [found[index] for index in sorted(picks)]
+        misses += n_conditions  # a box is fitted to these rows, and each condition spares it about one miss
+        scale = np.minimum(len(self._fresh) / len(rows), _most_tested(demand) / np.maximum(1, hits + misses))
+        expected = lower_bounds(scale * hits, scale * misses, demand.alpha)
+        is_safe = 1 - expected <= _SAFE_SHARE * (1 - demand.precision)
+        order = [int(np.where(is_safe, hits, 0).argmax() if is_safe.any() else expected.argmax())]
+        is_promising = hits >= demand.precision * (hits + misses)
+        while (is_wider := is_promising & (hits > _LEAST_GROWTH * hits[order[-1]])).any():
+            order.append(int(np.where(is_wider, expected, -1).argmax()))
+        return Plan([bins.box(found[index].chosen) for index in order], bool(is_safe.any()))
+
+    def _smoothed_hits(self, rows: Array, budget: int) -> Array:
+        """For each row, how surely it gets the prediction, as told by mixtures of it with other rows.
+
+        A box that is fitted to these is less often one that only the luck of a few rows makes precise.
+        """
+        is_hit, n_mixtures = self._hits(rows), min(_MOST_MIXTURES, budget // len(rows))
+        if self._oracle.population.black_box is None or n_mixtures < 2:
+            return is_hit.astype(float)
+        points, shares = self._data.points(rows), np.zeros(len(rows))
+        for _ in range(n_mixtures):
+            mixtures = np.where(self._rng.random(points.shape) < _SHARE_MIXED, self._rng.permutation(points), points)
+            shares += self._oracle.keeps_prediction_at(mixtures) / n_mixtures
+        return _WEIGHT_OF_MIXTURES * shares + (1 - _WEIGHT_OF_MIXTURES) * is_hit
+
+    def _test(self, box: Space, demand: Demand) -> Evidence:
+        rows = self._fresh
+        for j in narrowed_features(box, self._space):
+            rows = rows[side_of(box, j).allows(self._data.values[rows, j].astype(float))]
+        return weigh(self._hits(rows[: _most_tested(demand)]), demand.alpha)
 
     def _hits(self, rows: Array) -> Array:
         """Which rows of the data get a prediction like the instance's."""
         if (predictions := self._oracle.population.predictions) is not None:
             return self._oracle.keeps_prediction(predictions[rows])
-        return self._oracle.keeps_prediction_at(self._data.points(rows))
+        new = rows[~self._is_asked[rows]]
+        self._is_hit[new], self._is_asked[new] = self._oracle.keeps_prediction_at(self._data.points(new)), True
+        return np.asarray(self._is_hit[rows])
+
+    def _without_the_instance(self, rows: Array) -> Array:
+        """Every box holds the instance, so its own row is no evidence. A second row with the same values is."""
+        places = np.arange(len(rows))
+        for j, own in enumerate(self._oracle.near.instance.tolist()):
+            codes = self._data.values[rows[places], j].astype(float)
+            places = places[np.isnan(codes) if np.isnan(own) else codes == own]
+        return np.delete(rows, places[:1])
+
+
+def _most_tested(demand: Demand) -> int:
+    return int(_MISSES_TO_TEST_BY / (1 - demand.precision))

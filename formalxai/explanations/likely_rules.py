@@ -1,6 +1,5 @@
 """Likely rules: short, with a bound on their precision from fresh points, and no proof."""
 
-import math
 import warnings
 from dataclasses import replace
 
@@ -29,7 +28,7 @@ def likely_rule(oracle: Oracle, demand: Demand, over: str, avoided: list[int], s
     advice = "More data, or a lower precision, may give one." if over == "data" else "A lower precision may give one."
     if (model_oracle := on_model(oracle)) is not None:
         warnings.warn(f"{failure}, so this is the proven rule. {advice}", FormalXAIWarning, stacklevel=3)
-        return proven_rule(model_oracle, avoided, deadline)
+        return proven_rule(model_oracle, avoided, deadline, n_peelings=1)
     space = _space_of(oracle)
     if oracle.refute(np.ones(oracle.n_features, bool), deadline) is not None:
         raise no_explanation(oracle)
@@ -63,7 +62,7 @@ def _over_data(
             box, evidence = found
             where = f" {space_of(oracle)}" if is_narrowed else ""
             standing = _standing(evidence, demand, f"covered rows like the data's{where}", "rows")
-            return rule_of(oracle, box, space, standing, reach=box if is_narrowed else None, precision=evidence.bound)
+            return rule_of(oracle, box, space, standing, reach=box if is_narrowed else None, precision=demand.precision)
         if _can_prove_without(oracle, avoided[:n_barred], deadline):
             return None
     return None
@@ -90,7 +89,7 @@ def _over_space(
     box, evidence = found
     where = "within the data's ranges" if oracle.model_problem() is None else space_of(oracle)
     standing = _standing(evidence, demand, f"covered points {where}, drawn uniformly", "points")
-    return rule_of(oracle, box, space, standing, reach=box, precision=evidence.bound)
+    return rule_of(oracle, box, space, standing, reach=box, precision=demand.precision)
 
 
 def _space_of(oracle: Oracle) -> Space:
@@ -107,10 +106,8 @@ def _space_of(oracle: Oracle) -> Space:
 
 
 def _standing(evidence: Evidence, demand: Demand, population: str, unit: str) -> str:
-    decimals = max(1, math.ceil(-math.log10(1 - demand.precision)) - 1)
-    percent = math.floor(evidence.bound * 10 ** (decimals + 2)) / 10**decimals  # down, so that it stays a bound
-    confidence = f"{100 - 100 * demand.alpha:.10g}%"
     return (
-        f"Not a proof: it holds for at least {percent:.{decimals}f}% of {population}, with {confidence} confidence. "
+        f"Not a proof: with {100 - 100 * demand.alpha:.10g}% confidence, it holds for at least "
+        f"{100 * demand.precision:.10g}% of {population}. "
         f"It held for {evidence.hits:,} of a sample of {evidence.total:,} fresh {unit}."
     )

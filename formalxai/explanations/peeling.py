@@ -13,8 +13,8 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.explanations.binning import HOME, MISSING, N_BINS, Bins
 
-_LEAST_PRICE, _PRICE_STEP = 0.05, 1.25
-_COST_OF_A_CONDITION = 0.01  # as a share of the hits, and besides the price of one miss
+_LEAST_PRICE, _PRICE_STEP = 0.1, 1.4
+_HITS_FOR_A_CONDITION, _MISSES_FOR_A_CONDITION = 0.01, 0.5  # what it costs: a share of the hits, and a number of misses
 _MOST_CHANGES_AT_A_PRICE = 20
 
 
@@ -30,9 +30,14 @@ class Peel(NamedTuple):
         return int((~self.chosen.all(axis=1)).sum())
 
 
-def peels(bins: Bins, is_hit: Array, barred: list[int], precision: float, deadline: Deadline) -> Iterator[Peel]:
-    """Ever more precise boxes until one has next to no misses, and then ever wider ones from there."""
-    search = _Search(bins, is_hit, barred)
+def peels(
+    bins: Bins, is_hit: Array, weights: Array, barred: list[int], precision: float, deadline: Deadline
+) -> Iterator[Peel]:
+    """Ever more precise boxes until one has next to no misses, and then ever wider ones from there.
+
+    The search goes by `weights`, which say from 0 to 1 how much of a hit each row is.
+    """
+    search = _Search(bins, is_hit, weights, barred)
     yield search.peel
     prices, price = [], _LEAST_PRICE
     while price < 10 / (1 - precision) and search.peel.misses > 0.1 * (1 - precision) * search.peel.hits:
@@ -46,13 +51,14 @@ def peels(bins: Bins, is_hit: Array, barred: list[int], precision: float, deadli
 
 
 class _Search:
-    """`_counts[feature, bin, is a hit]` counts the rows that meet the conditions on all other features."""
+    """`_counts[0 or 1, feature, bin]` weighs the misses or hits that meet the conditions on all other features."""
 
-    def __init__(self, bins: Bins, is_hit: Array, barred: list[int]) -> None:
-        self._bins, self._barred = bins, barred
+    def __init__(self, bins: Bins, is_hit: Array, weights: Array, barred: list[int]) -> None:
+        self._bins, self._is_hit, self._barred = bins, is_hit, barred
+        self._weights = np.round(weights * 1024) / 1024  # so that their sums are exact
         n_rows, n_features = bins.of_rows.shape
         self._chosen = np.ones((n_features, N_BINS), bool)
-        self._places = np.ascontiguousarray(2 * (bins.of_rows + N_BINS * np.arange(n_features)) + is_hit[:, None])
+        self._places = np.ascontiguousarray(bins.of_rows + N_BINS * np.arange(n_features))
         self._fails = np.zeros((n_rows, n_features), bool)
         self._n_fails = np.zeros(n_rows, np.int32)
         self._counts = self._histogram(np.arange(n_rows))
@@ -61,8 +67,8 @@ class _Search:
     def improve(self, price: float, deadline: Deadline) -> Iterator[Peel]:
         for _ in range(_MOST_CHANGES_AT_A_PRICE):
             deadline.check()
-            worth = self._counts[:, :, 1] - price * self._counts[:, :, 0]
-            cost = _COST_OF_A_CONDITION * self.peel.hits + price
+            worth = self._counts[1] - price * self._counts[0]
+            cost = _HITS_FOR_A_CONDITION * self.peel.hits + _MISSES_FOR_A_CONDITION * price
             best = self._best_conditions(worth)
             best[_net_worth(best, worth, cost) <= worth.sum(axis=1)] = True
             gains = _net_worth(best, worth, cost) - _net_worth(self._chosen, worth, cost)
@@ -83,7 +89,7 @@ class _Search:
         ranges[(self._bins.home == MISSING) & ((worth[:, :MISSING] * ranges).sum(axis=1) < 0)] = False
         best[self._bins.ordered, :MISSING] = ranges[self._bins.ordered]
         # A category that no row here has goes with the majority, which keeps the condition short.
-        is_seen = self._counts.any(axis=2)
+        is_seen = self._counts.any(axis=0)
         for j in np.flatnonzero(~self._bins.ordered & (2 * (best & is_seen).sum(axis=1) <= is_seen.sum(axis=1))):
             best[j] &= is_seen[j] | (np.arange(N_BINS) == self._bins.home[j])
         return np.asarray(best)
@@ -101,12 +107,14 @@ class _Search:
     def _histogram(self, rows: Array) -> Array:
         """A row that fails no condition counts for every feature, and one that fails just one counts for that one."""
         rows = rows[self._n_fails[rows] <= 1]
-        counted = self._places[rows][self._fails[rows] == self._n_fails[rows, None]]
-        return np.bincount(counted, minlength=2 * self._chosen.size).reshape(*self._chosen.shape, 2)
+        is_counted = self._fails[rows] == self._n_fails[rows, None]
+        places, weights = self._places[rows][is_counted], np.repeat(self._weights[rows], is_counted.sum(axis=1))
+        hits = np.bincount(places, weights, self._chosen.size)
+        return np.reshape([np.bincount(places, minlength=self._chosen.size) - hits, hits], (2, *self._chosen.shape))
 
     def _current(self) -> Peel:
-        misses, hits = self._counts[0, self._chosen[0]].sum(axis=0).tolist()
-        return Peel(self._chosen.copy(), hits, misses)
+        is_hit = self._is_hit[self._n_fails == 0]
+        return Peel(self._chosen.copy(), int(is_hit.sum()), int((~is_hit).sum()))
 
 
 def _net_worth(chosen: Array, worth: Array, cost: float) -> Array:

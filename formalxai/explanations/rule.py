@@ -64,7 +64,8 @@ class Rule:
     coverage : float or None
         The share of `data` that the rule covers, or None without data.
     precision : float
-        1 for a proven rule. Else a lower confidence bound on the share of covered points that get the prediction.
+        1 for a proven rule. Else the bound that fresh points confirmed: at least this share of the covered points get
+        the prediction.
     proven : bool
         Whether the rule holds at every point of the feature space that meets it.
     maximal : bool

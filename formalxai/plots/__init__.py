@@ -1,5 +1,6 @@
 """Plots of results. Each takes an optional matplotlib `ax`, draws on it, and returns it."""
 
+from formalxai.plots.rules import rule
 from formalxai.plots.scores import bar, beeswarm, pixels, waterfall
 from formalxai.plots.studies import distribution, global_side_by_side, heatmap, overlap, side_by_side, split_violin
 
@@ -11,6 +12,7 @@ __all__ = [
     "heatmap",
     "overlap",
     "pixels",
+    "rule",
     "side_by_side",
     "split_violin",
     "waterfall",
