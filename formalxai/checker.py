@@ -413,7 +413,7 @@ def read_model(section: dict[str, Any], text: str | None) -> Model:
 
 
 def shown(value: float) -> str:
-    return repr(value).removesuffix(".0")
+    return repr(value).removesuffix(".0").replace(repr(LARGEST), "MAX")
 
 
 class Feature:
@@ -981,7 +981,7 @@ def verdict(certificate: dict[str, Any], model_text: str | None) -> str:
     for feature, own in zip(space.features, space.instance, strict=True):
         still_fixed = f" (it counts as fixed while {feature.condition(feature.near)})" if feature.near != own else ""
         lines.append(f"  {feature.condition(own)}{still_fixed}")
-    lines += ["", "The space is every combination of these, with numbers as 64-bit floats:"]
+    lines += ["", f"The space is every combination of these, in 64-bit floats (MAX is {LARGEST}):"]
     for feature in space.features:
         lines.append(f"  {feature.condition(feature.values)} ({place_in(problem.model, feature)})")
     lines += [f"  except where {space.conditions(box, space.whole)}" for box in space.impossible]

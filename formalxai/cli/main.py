@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import comparing, console, queries, scoring
+from formalxai.cli import checking, comparing, console, queries, scoring
 from formalxai.cli.messages import for_terminal
 from formalxai.core.errors import FormalXAIError, first_line
 
@@ -49,6 +49,7 @@ class _Commands(click.Group):
         queries.axp,
         queries.cxp,
         queries.encode,
+        checking.check,
     ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

@@ -31,12 +31,13 @@ def choice(name: str, values: str, help: str) -> Decorator:
     return click.option(name, type=click.Choice(values.split()), default=values.split()[0], help=help)
 
 
+allow_pickle = click.option("--allow-pickle", is_flag=True, help="Load a pickle, which runs whatever code it holds.")
 table = group(
     click.argument("table", type=FILE),
     click.option(
         "--model", "model_file", type=FILE, help="A model saved by XGBoost, LightGBM, skops, pickle or joblib."
     ),
-    click.option("--allow-pickle", is_flag=True, help="Load a pickle, which runs whatever code it holds."),
+    allow_pickle,
     click.option("--rows", default="0", help="Rows of TABLE, counted from 0, as in 0,4,10-19; or all."),
     click.option(
         "--data", "data_file", type=FILE, metavar="FILE", help="A table for domains, or as the sample or background."
@@ -84,6 +85,7 @@ report = group(
         help="By default, from --out's ending.",
     ),
 )
+certificate = click.option("--certificate", type=WRITTEN_FILE, help="Save a proof of one row's result, for check.")
 plot = click.option("--plot", type=WRITTEN_FILE, help="Save a picture as .png, .svg or .pdf.")
 top = click.option("--top", type=click.IntRange(1), default=12, help="How many features to show in a table or a plot.")
 
@@ -100,4 +102,9 @@ def take(options: dict[str, Any], **more: Any) -> tuple["Inputs", "Outputs"]:
     outputs = Outputs(**of(Outputs))
     if is_report:
         outputs.check_ending()
-    return Inputs(**of(Inputs), **more), outputs
+    inputs = Inputs(**of(Inputs), **more)
+    if outputs.certificate is not None and inputs.prediction is not None:
+        raise click.UsageError("A certificate is a proof about a model. Pass --model in place of --prediction.")
+    if outputs.certificate is not None and len(inputs.positions) != 1:
+        raise click.UsageError("A certificate is about one row. Give --rows a single position.")
+    return inputs, outputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import pandas as pd
@@ -16,6 +16,9 @@ from formalxai.core.schema import object_array
 from formalxai.core.score_text import render
 from formalxai.core.table_text import FORMAT_OF_ENDING, as_text, write_table
 
+if TYPE_CHECKING:
+    from formalxai.oracles.base import Oracle
+
 _FORMATS = FORMAT_OF_ENDING | {".txt": "table", "": "table"}
 _ENDINGS = ", ".join(filter(None, _FORMATS))
 
@@ -27,6 +30,7 @@ class Outputs:
     out: Path | None = None
     form: str | None = None
     plot: Path | None = None
+    certificate: Path | None = None
 
     def __post_init__(self) -> None:
         if self.plot is not None and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -63,6 +67,13 @@ class Outputs:
         frame = result.to_frame().drop(columns="reference_label", errors="ignore")
         frame["row"] = frame.pop("row_label")
         self.records(frame, render(result, rows=len(result), features=top))
+
+    def certify(self, oracle: "Oracle", claim: Any, time_limit: float) -> None:
+        """It comes after the result is written, so a claim that has no certificate still reaches the user."""
+        if self.certificate is not None:
+            from formalxai.certificates.certify import certify
+
+            certify(oracle, claim, time_limit=time_limit).save(self.certificate)
 
     def draw(self, plot: Callable[[], Any]) -> None:
         if self.plot is not None:

@@ -17,6 +17,7 @@ _query = shared.group(
     click.option("--limit", type=int, default=1000, help="With --all: stop after so many AXps and CXps together."),
     shared.time_limit,
     shared.report,
+    shared.certificate,
 )
 
 
@@ -39,6 +40,8 @@ def _explain(kind: str, options: dict[str, Any]) -> None:
 
     if options["every"] and options["smallest"]:
         raise click.UsageError("Pass --smallest or --all, not both.")
+    if options["every"] and options["certificate"] is not None:
+        raise click.UsageError("A certificate is about one explanation. Pass --certificate or --all, not both.")
     inputs, outputs = shared.take(options)
     records, lines, oracle_of = [], [], inputs.oracle_of(options["backend"], by_name=True)
     for row in inputs.positions:
@@ -62,6 +65,8 @@ def _explain(kind: str, options: dict[str, Any]) -> None:
                 values = [None if pd.isna(value) else value for value in features.witness.tolist()]
                 records[-1]["witness"] = dict(zip(oracle.feature_names, values, strict=True))
     outputs.records(pd.DataFrame(records), "\n".join(lines))
+    if not options["every"]:
+        outputs.certify(oracle, found[0], options["time_limit"])
 
 
 @click.command()

@@ -40,10 +40,14 @@ def demo(plot: Path) -> None:
 @shared.backend
 @choice("--method", "auto exact sampling cgt", "auto is exact where that is cheap.")
 @click.option("--joint", is_flag=True, help="Make the guarantee hold for all features at once.")
-@shared.group(shared.accuracy, shared.run, shared.report, shared.plot, shared.top)
+@shared.group(shared.accuracy, shared.run, shared.report, shared.plot, shared.top, shared.certificate)
 def explain(top: int, **options: Any) -> None:
     """nuSHAP scores for rows of TABLE."""
     inputs, outputs = shared.take(options)
+    if outputs.certificate is not None:
+        if options["scope"] == "sample" or options["method"] not in ("auto", "exact"):
+            raise click.UsageError("Only exact scores on the model have a certificate. Drop --scope and --method.")
+        options["method"] = "exact"
     if inputs.prediction is None:
         data = inputs.background if options["scope"] == "sample" else inputs.data
         explainer = fx.NuShapExplainer(
@@ -58,6 +62,8 @@ def explain(top: int, **options: Any) -> None:
         result = scores_on_table(inputs, options)
     outputs.scores(result, inputs.positions, top)
     outputs.draw(lambda: fx.plots.bar(result, max_display=top))
+    if outputs.certificate is not None:
+        outputs.certify(explainer.oracle(inputs.chosen), result, options["time_limit"])
 
 
 @click.command()

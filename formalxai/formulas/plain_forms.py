@@ -64,7 +64,7 @@ def _common(model: ImportedModel, schema: Schema, intercept: Array) -> PlainForm
     unit = FLOAT32_UNIT if model.unit >= FLOAT32_UNIT else FLOAT64_UNIT
     columns = [
         {
-            "name": column.name,
+            "name": column.name if schema.named else None,
             "categories": None if column.categories is None else list(map(label_of, column.categories)),
             "takes_unknown": j in model.open_ended or model.schema.columns[j].dtype is None,
             "whole": j in model.whole_numbers,

@@ -56,7 +56,7 @@ class Reading:
     """The space of a verdict as a list of points, and what `predict(points, notes)` says of them."""
 
     def __init__(self, verdict, predict):
-        self.claim, instance, space, self.notes = verdict.split("\n\n")
+        self.claim, instance, space, self.notes = verdict.replace("MAX", "3.4028234663852886e38").split("\n\n")
         heading, *lines = instance.split("\n")
         self.kept = heading.removeprefix("The instance, whose prediction is ")[:-1]
         self.own, self.near, domains, self.columns = {}, {}, {}, {}
