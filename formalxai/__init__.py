@@ -38,6 +38,7 @@ _HOMES = {
     "explainers.pairs": ["Comparable", "Similar"],
     "explainers.pairwise": ["PairwiseExplainer"],
     "explainers.removal": ["RemovalExplainer"],
+    "certificates.certify": ["certify"],
     "analysis.compare": ["compare"],
     "analysis.ranking": ["rbo"],
 }
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from formalxai.analysis import diagnostics as diagnostics
     from formalxai.analysis.compare import compare as compare
     from formalxai.analysis.ranking import rbo as rbo
+    from formalxai.certificates.certify import certify as certify
     from formalxai.core.attribution import Attribution as Attribution
     from formalxai.core.checkpoint import Checkpoint as Checkpoint
     from formalxai.core.domains import Categorical as Categorical

@@ -7,6 +7,7 @@ from pathlib import Path
 import formalxai as fx
 from formalxai.analysis.compare import Comparison
 from formalxai.analysis.ranking import Overlap
+from formalxai.certificates.certificate import Certificate
 from formalxai.cli.main import main
 from formalxai.explanations.protected import ProtectedAudit
 from formalxai.explanations.queries import Explanations
