@@ -15,7 +15,17 @@ from formalxai.oracles.base import Oracle
 
 PINNED = Path(__file__).parent / "fixtures" / "public-interface.txt"
 # made by formalxai, not by its users
-RESULTS = (fx.Attribution, fx.FeatureSet, fx.Counterfactual, fx.Rule, Comparison, Explanations, Overlap, ProtectedAudit)
+RESULTS = (
+    fx.Attribution,
+    fx.FeatureSet,
+    fx.Counterfactual,
+    fx.Rule,
+    Comparison,
+    Explanations,
+    Overlap,
+    ProtectedAudit,
+    Certificate,
+)
 
 
 def signature(name, function):
@@ -45,7 +55,7 @@ def describe(name, thing):
 
 
 def interface():
-    lines = [*describe("fx", fx), *(line for result in RESULTS[-4:] for line in describe(result.__name__, result))]
+    lines = [*describe("fx", fx), *(line for result in RESULTS[-5:] for line in describe(result.__name__, result))]
     lines += [signature(f"oracle.{name}", getattr(Oracle, name)) for name in ("is_waxp", "counterexample")]
     for name, command in main.commands.items():
         for option in (each.to_info_dict() for each in command.params):
