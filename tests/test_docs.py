@@ -2,13 +2,17 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from experiments.datasets import locate
 from formalxai.cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -25,17 +29,41 @@ def run_command(line):
     return result.stdout
 
 
+def write_a_small_adult():
+    """Made-up rows under some of adult's headings, so that the worked study runs without the data."""
+    rng = np.random.default_rng(0)
+    codes = ["workclass", "education", "marital-status", "occupation", "relationship", "race", "sex", "native-country"]
+    table = pd.DataFrame(rng.integers(2, size=(200, 8)), columns=codes).assign(age=rng.integers(2, 7, 200) * 10)
+    target = table["age"] / 30 + table["education"] + table["sex"] / 2 + rng.random(200) / 2 > 2.4
+    table.assign(target=target.astype(int)).to_csv("adult.tsv.gz", sep="\t", index=False)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if page.name == "studies.md":
+        write_a_small_adult()
     names = {}
     for language, code, expected in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":
             exec(code, names)
         printed = capsys.readouterr().out if language == "python" else "".join(map(run_command, code.splitlines()))
         assert printed == expected or not expected
+
+
+@pytest.mark.slow
+def test_the_worked_study_finds_what_the_manual_says(papers_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(locate(papers_data, "adult"), "adult.tsv.gz")
+    page, names = (ROOT / "docs" / "studies.md").read_text("utf-8"), {}
+    exec(EXAMPLE.search(page)[2], names)
+    first = names["table"].query("irrelevant_first")
+    assert len(first) == 3
+    for row in first.itertuples():
+        assert f"| {row.Index} | {row.irrelevant_share:.2f} | {row.shap_first} |" in page
+    assert all(Path(name).stat().st_size for name in ("misleading.tex", "row.png", "global.png"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

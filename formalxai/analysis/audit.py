@@ -21,12 +21,32 @@ def audit_features(
     cardinality: int = 100,
     impact: float = 0.001,
 ) -> pd.DataFrame:
-    """Features that make explanations hard to read, a line for each finding.
+    """Features that make explanations hard to read (Appendix B of Pairwise Shapley).
 
-    "redundant": it carries what an earlier one does, as a monotone function or a relabelling of it. "correlated": its
-    rank correlation with an earlier one is at least `correlation`. "sparse": one value, or none, fills `sparsity` of
-    the rows. "high-cardinality": it has more than `cardinality` categories. "no-impact": in `result`, it has at most
-    `impact` of the total absolute score.
+    A feature is "redundant" if it is a monotone function or a relabelling of an earlier one. The other flags follow.
+
+    Parameters
+    ----------
+    data : table
+    result : Attribution, optional
+    correlation : float
+        "correlated": its rank correlation with an earlier feature is at least this.
+    sparsity : float
+        "sparse": one value, or none, fills this share of the rows.
+    cardinality : int
+        "high-cardinality": it has more categories than this.
+    impact : float
+        "no-impact": in `result`, it has at most this share of the total absolute score.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A line for each finding, with `feature`, `flag` and `detail`.
+
+    Examples
+    --------
+    >>> fx.diagnostics.audit_features(pd.DataFrame({"m": [1, 2, 4], "cm": [100, 200, 400]})).values.tolist()
+    [['cm', 'redundant', 'a monotone function of m']]
     """
     for name, value in (("correlation", correlation), ("sparsity", sparsity), ("impact", impact)):
         check_fraction(name, value)

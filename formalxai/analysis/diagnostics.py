@@ -33,13 +33,51 @@ __all__ = [
 def normalized_values(
     result: Attribution, feature: Feature, *, partners: int = 50, random_state: RandomState = 0
 ) -> Array:
-    """Score per unit of a feature (equations 6 and 7), for each pair that differs in it."""
+    """Score per unit of a feature (equations 6 and 7 of Pairwise Shapley).
+
+    Parameters
+    ----------
+    result : Attribution
+        For several rows.
+    feature : str or int
+    partners : int
+        Unless the result is pairwise, each row is paired with so many random others.
+    random_state : int, RandomState, Generator or None
+
+    Returns
+    -------
+    array
+        A number for each pair that differs in the feature.
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"sqft": [900, 1000, 1400], "beds": [2, 2, 3]})
+    >>> explainer = fx.PairwiseExplainer(lambda rows: 200 * rows.sqft + 9000 * rows.beds, homes)
+    >>> fx.diagnostics.normalized_values(explainer(homes), "sqft").round().tolist()
+    [200.0, 200.0, 200.0]
+    """
     step, score = _steps(result, feature, partners, random_state)
     return np.asarray(score[step != 0] / step[step != 0])
 
 
 def compare_distributions(samples: Mapping[str, Any]) -> pd.DataFrame:
-    """Each sample's count, mean, deviation and skew, and the p-values of Kolmogorov–Smirnov tests between them."""
+    """Each sample's moments, and whether the samples differ (section 4.2 of Pairwise Shapley).
+
+    Parameters
+    ----------
+    samples : mapping
+        From names to numbers, such as each method's normalized values.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Count, mean, deviation and skew, and the p-values of Kolmogorov–Smirnov tests between the samples.
+
+    Examples
+    --------
+    >>> fx.diagnostics.compare_distributions({"a": [1, 2, 3], "b": [4, 5, 9]})["mean"].tolist()
+    [2.0, 6.0]
+    """
     if empty := [name for name, values in samples.items() if not len(values)]:
         raise InputError(f"The sample {empty[0]!r} is empty: no pair differs in that feature.")
     moments = {
@@ -60,15 +98,60 @@ def monotonicity_rate(
     partners: int = 50,
     random_state: RandomState = 0,
 ) -> float:
-    """The share of pairs whose score has the expected sign: that of the feature's difference, or the opposite for
-    "decreasing", and exactly 0 where there is no difference."""
+    """The share of pairs whose score has the expected sign (section 4.4 of Pairwise Shapley).
+
+    Where a pair does not differ in the feature, its score must be exactly 0.
+
+    Parameters
+    ----------
+    result : Attribution
+        For several rows.
+    feature : str or int
+    direction : {"increasing", "decreasing"}
+        Whether the sign is expected to be that of the feature's difference, or the opposite.
+    partners : int
+        Unless the result is pairwise, each row is paired with so many random others.
+    random_state : int, RandomState, Generator or None
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"sqft": [900, 1000, 1400], "beds": [2, 2, 3]})
+    >>> explainer = fx.PairwiseExplainer(lambda rows: 200 * rows.sqft + 9000 * rows.beds, homes)
+    >>> fx.diagnostics.monotonicity_rate(explainer(homes), "sqft")
+    1.0
+    """
     check_choice("direction", direction, ("increasing", "decreasing"))
     step, score = _steps(result, feature, partners, random_state)
     return float(np.mean(np.sign(score) == np.sign(step if direction == "increasing" else -step)))
 
 
 def dummy_pair_ratio(result: Attribution, *, partners: int = 50, random_state: RandomState = 0) -> pd.Series:
-    """For each feature, the share of the pairs that agree on it whose score is exactly 0. NaN if none agrees."""
+    """For each feature, the share of the pairs that agree on it whose score is exactly 0 (section 4.5 of the paper).
+
+    Parameters
+    ----------
+    result : Attribution
+        For several rows.
+    partners : int
+        Unless the result is pairwise, each row is paired with so many random others.
+    random_state : int, RandomState, Generator or None
+
+    Returns
+    -------
+    pandas.Series
+        NaN for a feature on which no pair agrees.
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"sqft": [900, 1000, 1400], "beds": [2, 2, 3]})
+    >>> explainer = fx.PairwiseExplainer(lambda rows: 200 * rows.sqft + 9000 * rows.beds, homes)
+    >>> fx.diagnostics.dummy_pair_ratio(explainer(homes)).tolist()
+    [nan, 1.0]
+    """
     own, other, scores = _pairs(result, partners, random_state)
     same = (own == other) | (pd.isna(own) & pd.isna(other))
     return pd.DataFrame(scores == 0, columns=list(result.feature_names)).where(same).astype(float).mean()
@@ -77,7 +160,28 @@ def dummy_pair_ratio(result: Attribution, *, partners: int = 50, random_state: R
 def perturbation_test(
     explainer: Callable[..., Attribution], X: Any, feature: Feature, steps: Iterable[float]
 ) -> pd.DataFrame:
-    """Move one feature of each row by each step, and set the output's change beside that of the feature's score."""
+    """Move one feature, and set the output's change beside that of its score (section 4.5 of Pairwise Shapley).
+
+    Parameters
+    ----------
+    explainer : PairwiseExplainer or RemovalExplainer
+    X : table
+    feature : str or int
+    steps : iterable of float
+        The amounts to move the feature by.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A line for each step and row, with `output_change` and `score_change`.
+
+    Examples
+    --------
+    >>> homes = pd.DataFrame({"sqft": [900, 1000, 1400], "beds": [2, 2, 3]})
+    >>> explainer = fx.PairwiseExplainer(lambda rows: 200 * rows.sqft + 9000 * rows.beds, homes)
+    >>> fx.diagnostics.perturbation_test(explainer, homes[:1], "sqft", [50]).round().values.tolist()
+    [[0.0, 50.0, 10000.0, 10000.0]]
+    """
     original = explainer(X, X) if isinstance(explainer, PairwiseExplainer) else explainer(X)
     j, parts = position_of(feature, original.feature_names), []
     assert original.data is not None
@@ -108,10 +212,29 @@ def perturbation_test(
 def monotonicity_by_similarity(
     result: Attribution, features: Iterable[Feature], *, similarity: Any = None, width: float = 0.1
 ) -> pd.DataFrame:
-    """Spearman's correlation of a feature's difference with its score, among the pairs in each bin of similarity.
+    """Spearman's correlation of a feature's difference with its score, by the pairs' similarity (section 4.6).
 
-    `similarity` has a number for each pair; by default it is the cosine of their standardised numeric features.
-    Columns are the bins' lower edges. Only pairs that differ in the feature count, and fewer than 5 give NaN.
+    Parameters
+    ----------
+    result : Attribution
+        Of a PairwiseExplainer, for several rows.
+    features : iterable of str or int
+    similarity : array, optional
+        A number for each pair. By default, the cosine of their standardised numeric features.
+    width : float
+        That of a bin of similarity.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Columns are the bins' lower edges. Only pairs that differ in the feature count, and fewer than 5 give NaN.
+
+    Examples
+    --------
+    >>> rows = np.arange(1.0, 7.0)[:, None]
+    >>> result = fx.PairwiseExplainer(lambda X: X[:, 0] ** 2)(rows, reference=[0.0])
+    >>> fx.diagnostics.monotonicity_by_similarity(result, [0], similarity=[0.95] * 6).round(6).to_dict()
+    {0.9: {'x0': 1.0}}
     """
     check_fraction("width", width)
     if result.reference is None or result.data is None or result.values.ndim != 2:

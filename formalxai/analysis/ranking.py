@@ -27,8 +27,28 @@ class Overlap(float):
 def rbo(scores_a: Any, scores_b: Any, *, p: float = 0.5, depth: int = 5) -> Overlap:
     """How well two vectors of scores agree on the top features: truncated RBO (Webber, Moffat and Zobel).
 
-    Scores tie if they differ by rounding alone. In an Attribution for one row, estimated scores also tie if each lies
-    in the other's interval.
+    Scores tie if they differ by rounding alone. In an Attribution, estimated scores also tie if each lies in the
+    other's interval.
+
+    Parameters
+    ----------
+    scores_a, scores_b : array or Attribution
+        Each feature's score, for one row.
+    p : float
+        Each rank weighs this much of the one before.
+    depth : int
+        How many ranks count.
+
+    Returns
+    -------
+    Overlap
+        A float: the expectation over all ways to break ties. It has `lowest`, `highest` and `ceiling`.
+
+    Examples
+    --------
+    >>> found = fx.rbo([3, 2, 1], [5, 5, 0])
+    >>> found.lowest, float(found), found.highest
+    (0.375, 0.625, 0.875)
     """
     check_fraction("p", p)
     check_count("depth", depth)

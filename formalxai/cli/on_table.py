@@ -11,9 +11,10 @@ from formalxai.core.provenance import row_labels, table_digest
 from formalxai.core.runtime import Deadline, to_seed
 from formalxai.core.schema import Schema
 from formalxai.core.tables import Table, read_table
-from formalxai.explainers.records import KeptRows, described, spelled
+from formalxai.explainers.records import KeptRows, spelled
 from formalxai.explainers.row_runs import RowRun
 from formalxai.explainers.row_scores import Prepared, RowScorer
+from formalxai.models.descriptions import described
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request

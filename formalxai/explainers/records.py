@@ -1,10 +1,9 @@
 """What an explainer was given. Its results record that, and its checkpoint is keyed by it."""
 
 import math
-import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from formalxai.core.attribution import Attribution
 from formalxai.core.checkpoint import Checkpoint
 from formalxai.core.errors import FormalXAIWarning, Option
 from formalxai.core.provenance import table_digest
-from formalxai.core.schema import plain
 from formalxai.core.tables import Table
 from formalxai.models.black_box import BlackBox
+from formalxai.models.descriptions import described
 from formalxai.models.fingerprints import digest
 
 _NO_OPTIONS = ("self", "model", "data", "X", "random_state", "n_jobs", "scheduler", "checkpoint")
@@ -131,25 +130,3 @@ def spelled(table: Table) -> list[str]:
     columns = digest([schema.names, repr((schema.form or schema.default_form).key), table.narrow])
     values = schema.values(table.points())
     return [f"{columns} {row!r}" for row in values.tolist()]
-
-
-def described(option: Any) -> Any:
-    """An option as a plain value or as text, which is the same in every process."""
-    option = plain(option)
-    return option if isinstance(option, str | int | float | None) else _text(option)
-
-
-def _text(value: Any) -> str:
-    value = plain(value)
-    if isinstance(value, str | int | float | None):
-        return repr(value)
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(sorted(f"{_text(key)}: {_text(item)}" for key, item in value.items())) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_text, value)) + "]"
-    if is_dataclass(value) and type(value).__module__.startswith("formalxai."):
-        given = (f"{field.name}={_text(getattr(value, field.name))}" for field in fields(value))
-        return f"{type(value).__name__}({', '.join(given)})"
-    if isinstance(value, Iterator):  # what it held cannot be seen any more, so it equals nothing else
-        return f"iterator #{uuid.uuid4().hex}"
-    return f"{getattr(value, '__name__', type(value).__name__)} #{digest(value)}"

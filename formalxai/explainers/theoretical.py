@@ -10,6 +10,8 @@ import numpy as np
 from formalxai.core.attribution import Attribution
 from formalxai.core.domains import Domains, Space
 from formalxai.core.errors import InputError, LimitError
+from formalxai.core.provenance import domains_of, row_labels
+from formalxai.core.runtime import CLOCK
 from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Similarity
 from formalxai.core.tables import only_row
@@ -40,7 +42,7 @@ def theoretical_shap(
     One tree, and outputs that add up over trees or features, take any bounded domains. Anything else, and
     `fractions`, enumerates the feature space, which must then be finite.
     """
-    model = imported_if_possible(model)
+    model, start = imported_if_possible(model), CLOCK.now()
     black_box, (point, schema, space) = as_black_box(model), _read(model, instance, data, domains)
     output = black_box.resolve(output)
     (column,), (label,) = black_box.targets(target, point[None], schema, output)
@@ -50,6 +52,7 @@ def theoretical_shap(
         scores = family_of(model).expectation(model, output, column, point, space, schema)
     if scores is None:
         scores = _of_grid(black_box, output, column, point, space, schema, fractions)
+    labels = row_labels(instance)
     return Attribution(
         **scores._asdict(),
         data=schema.values(point),
@@ -58,6 +61,10 @@ def theoretical_shap(
         game="expectation",
         scope="model",
         output=output,
+        row_label=None if labels is None else labels[0],
+        seconds=CLOCK.now() - start,
+        domains=domains_of(space, schema),
+        fingerprint=black_box.fingerprint,
     )
 
 

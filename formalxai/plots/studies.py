@@ -106,8 +106,8 @@ def global_side_by_side(comparison: Comparison, *, max_display: int = 12, ax: Ax
     >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
     >>> rows = [[0, 0], [1, 0], [1, 1]]
     >>> found = fx.compare(either, None, rows, shap_explainer=np.ones((3, 2)), scope="model")
-    >>> [bar.get_width() for bar in fx.plots.global_side_by_side(found).patches][2:]
-    [0.5, 0.5]
+    >>> fx.plots.global_side_by_side(found).get_title("left")
+    'Global importance over 3 rows'
     """
     ax = _paired_bars(_checked(comparison).nushap, comparison.shap, max_display, ax)
     ax.set_title(f"Global importance over {counted(int(np.isfinite(comparison.rbo).sum()), 'row')}", loc="left")
@@ -137,8 +137,10 @@ def _paired_bars(nushap: Attribution, shap: Attribution, max_display: int, ax: A
     ax.set_yticks(lines, [literal(nushap.feature_names[j]) for j in shown])
     ax.set_xlim(0, max(ax.get_xlim()[1], ours.room_for_marks(shown)))
     label = f"share of the total score (nuSHAP: {ours.certainty})"
+    if hidden := len(theirs) - len(shown):
+        label += f"\nNot shown: {counted(hidden, 'smaller feature')}."
     ax.set(xlabel=caption(label, ours.rows, int((~scored).sum())), ylim=(len(shown) - 0.4, -0.6))
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small", borderaxespad=0)
+    ax.legend(loc="lower right", fontsize="small", framealpha=1, edgecolor="white")
     return ax
 
 

@@ -53,13 +53,11 @@ def test_other_settings_or_other_data_are_never_reused(tmp_path):
 
 
 def test_a_change_to_the_code_makes_a_unit_stale(tmp_path, monkeypatch):
-    keys = set()
-    monkeypatch.setattr(runner.fx, "__file__", str(tmp_path / "__init__.py"))
-    monkeypatch.setattr(runner, "_code", runner._code.__wrapped__)
-    for source in ("x = 1", "x = 1", "x = 2"):
+    monkeypatch.setattr(runner, "__file__", str(tmp_path / "runner.py"))
+    for source, expected in (("x = 1", 4), ("x = 1", 4), ("x = 2", 8)):
         (tmp_path / "module.py").write_text(source)
-        keys.add(units(tmp_path)[0].key)
-    assert len(keys) == 2
+        run(units(tmp_path), tmp_path / "units")
+        assert len(calls(tmp_path)) == expected
 
 
 def test_a_unit_that_cannot_be_written_whole_is_not_kept(tmp_path):

@@ -144,6 +144,6 @@ def test_global_shap_beside_global_nushap(ax):
 
 
 def test_the_mean_of_many_rows(ax):
-    mean = fx.NuShapExplainer(EITHER, method="sampling", epsilon=0.05).importance(ROWS)
-    fx.plots.bar(mean, ax=ax)
+    mean = fx.NuShapExplainer(EITHER).importance(ROWS)
+    fx.plots.bar(replace(mean, lower=0.9 * mean.lower, exact=False), ax=ax)
     assert (ax.get_xlabel(), texts(ax)) == ("mean score over 3 rows (98.5% intervals)", ["proven 0"])
