@@ -79,10 +79,10 @@ def test_a_removed_date_is_the_median_one():
 
 def test_conditional_removal_of_a_row_with_a_new_date():
     def days(rows):
-        return rows["sold"] if rows["sold"].dtype == float else (rows["sold"] - START).dt.days
+        return rows["area"] * (rows["sold"] if rows["sold"].dtype == float else (rows["sold"] - START).dt.days)
 
     found, expected = (
-        fx.RemovalExplainer(days, table[1:], removal="conditional")(table[:1]).values
+        fx.RemovalExplainer(days, table.drop(index=2), removal="conditional")(table[2:3]).values
         for table in (TABLES["datetime"], IN_DAYS)
     )
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -64,16 +64,20 @@ FORMS = {
     "polars": lambda space: pl.from_pandas(with_numbers(space, a="float32", b="int16", c="float32")),
 }
 
-# We refuse the first two by name. On the last, LightGBM's own fit aborts the process.
-UNFIT = {("one-hot-logistic", FORMS["float16"]), ("ridge", FORMS["float16"]), ("lightgbm-categories", FORMS["polars"])}
+UNFIT = {
+    ("one-hot-logistic", FORMS["float16"]),  # refused by name
+    ("ridge", FORMS["float16"]),  # likewise
+    ("histogram-categories", FORMS["polars"]),  # the import is refused: the model takes a null for a category
+    ("lightgbm-categories", FORMS["polars"]),  # LightGBM's own fit aborts the process
+}
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("family", zoo.FAMILIES)
-def test_the_zoo_in_other_dtypes(family, seed):
-    """Each seed gives each family another form."""
-    case, forms = zoo.case(family, "binary", 0), list(FORMS.values())
-    start = list(zoo.FAMILIES).index(family) + seed
+@pytest.mark.parametrize("place", range(0, len(zoo.FAMILIES), 3))
+def test_the_zoo_in_other_dtypes(place, seed):
+    """Each seed takes a third of the families, so that 18 seeds give every family every form."""
+    family, forms = list(zoo.FAMILIES)[(place + seed) % len(zoo.FAMILIES)], list(FORMS.values())
+    case, start = zoo.case(family, "binary", 0), place // 3 + seed // 3
     for form in forms[start % len(forms) :] + forms:
         if (family, form) in UNFIT:
             continue
