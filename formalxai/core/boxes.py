@@ -1,7 +1,9 @@
 """Boxes: parts of a `Space` that are a `Space` again, one domain for each feature."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,6 +35,21 @@ class Side(NamedTuple):
         if other.values is not None:
             return bool(self.allows(other.values).all())
         return self.low <= other.low and other.high <= self.high
+
+    def ranges(self) -> list[tuple[float, float]]:
+        """The numbers that it allows, as closed ranges in increasing order."""
+        if self.values is not None:
+            return [(value, value) for value in self.values.tolist()]
+        return [] if self.only_missing else [(self.low, self.high)]
+
+    def gaps(self) -> list[tuple[float, float]]:
+        """The same for all other floats."""
+        lows = [-math.inf, *(math.nextafter(high, math.inf) for _, high in self.ranges())]
+        highs = [*(math.nextafter(low, -math.inf) for low, _ in self.ranges()), math.inf]
+        return list(zip(lows, highs, strict=True))
+
+
+Sides: TypeAlias = Mapping[int, Side]  # a box by the features of which it says anything
 
 
 def side_of(box: Space, feature: int) -> Side:
@@ -86,3 +103,39 @@ def inside(box: Space, points: Array) -> Array:
 def narrowed_features(box: Space, space: Space) -> list[int]:
     """The features of which the box allows less than the space does."""
     return [j for j in range(len(box.low)) if not side_of(box, j).contains(side_of(space, j))]
+
+
+def pieces_outside(region: Space, box: Sides) -> list[Space]:
+    """Disjoint regions, none of them empty, that hold just the points of a region which are not in a box."""
+    if not box:
+        return []
+    (feature, barred), *rest = box.items()
+    outside, inside = sides_apart(region, feature, barred)
+    pieces = [with_side(region, feature, side) for side in outside]
+    for side in inside:
+        pieces += pieces_outside(with_side(region, feature, side), dict(rest))
+    return pieces
+
+
+def sides_apart(region: Space, feature: int, barred: Side) -> tuple[list[Side], list[Side]]:
+    """A region's side in parts: those outside the `barred` one, and those inside it."""
+    own = side_of(region, feature)
+    if own.values is not None:
+        is_barred = barred.allows(own.values)
+        outside = [own._replace(values=own.values[~is_barred], missing=False)]
+        inside = [own._replace(values=own.values[is_barred], missing=False)]
+    else:
+        outside, inside = (_clipped(region, feature, ranges) for ranges in (barred.gaps(), barred.ranges()))
+    outside, inside = ([side for side in sides if not side.only_missing] for sides in (outside, inside))
+    if own.missing:
+        no_values = None if own.values is None else np.zeros(0)
+        (inside if barred.missing else outside).append(Side(math.inf, -math.inf, True, no_values))
+    return outside, inside
+
+
+def _clipped(region: Space, feature: int, ranges: list[tuple[float, float]]) -> list[Side]:
+    """The part of each range that a feature can take in a region."""
+    lows, highs = np.reshape(ranges, (-1, 2)).T
+    lows, highs = np.maximum(lows, region.low[feature]), np.minimum(highs, region.high[feature])
+    lows, highs = region.inward(np.full(len(ranges), feature), lows, highs)
+    return [Side(low, high, False) for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.domains import Domains
+from formalxai.core.groups import Groups
 from formalxai.core.schema import Feature, show
 from formalxai.core.similarity import Similarity
 from formalxai.families import family_of
 from formalxai.formulas.cnf import TreeCnf
 from formalxai.formulas.integer_sums import whole_goals
+from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.problem import Problem
 from formalxai.problems.setting import Setting
 
@@ -23,9 +25,12 @@ def dimacs(
     data: Any = None,
     domains: Domains | None = None,
     similarity: Similarity | None = None,
+    radius: float | None = None,
+    groups: Groups | None = None,
+    impossible: Iterable[Domains] | None = None,
 ) -> str:
     """CNF that is unsatisfiable only if the `fixed` features are sufficient. Variable j + 1 fixes feature j."""
-    problem = Setting(model, data, domains, similarity).problem(instance)
+    problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     cnf, flags = _structure(problem, fixed)
     for flag, goal in zip(flags, whole_goals(cnf.grid), strict=True):
         cnf.require_at_most(flag, *cnf.losses(goal))
@@ -41,9 +46,12 @@ def wcnf(
     data: Any = None,
     domains: Domains | None = None,
     similarity: Similarity | None = None,
+    radius: float | None = None,
+    groups: Groups | None = None,
+    impossible: Iterable[Domains] | None = None,
 ) -> str:
     """Weighted CNF whose least cost is above the budget in its header only if the `fixed` features are sufficient."""
-    problem = Setting(model, data, domains, similarity).problem(instance)
+    problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     cnf, flags = _structure(problem, fixed)
     losses = [cnf.losses(goal) for goal in whole_goals(cnf.grid)]
     budget = max([0, *(loss.budget for loss in losses)])
@@ -66,9 +74,12 @@ def smtlib(
     data: Any = None,
     domains: Domains | None = None,
     similarity: Similarity | None = None,
+    radius: float | None = None,
+    groups: Groups | None = None,
+    impossible: Iterable[Domains] | None = None,
 ) -> str:
     """An SMT-LIB script that answers unsat only if the `fixed` features are sufficient. `fixed<j>` fixes feature j."""
-    problem = Setting(model, data, domains, similarity).problem(instance)
+    problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     formula = family_of(problem.model).smt_formula(problem)
     legend = [f"x{j}: {name}; fixed{j}: {problem.near.condition(j)}" for j, name in enumerate(problem.schema.names)]
     legend += [f"goal{g}: {goal.meaning}" for g, goal in enumerate(problem.goals)]

@@ -1,12 +1,15 @@
 """The front door to formal answers: a model and a row go in, and an oracle comes out."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from formalxai.core.domains import Domains
 from formalxai.core.errors import check_choice
+from formalxai.core.groups import Groups
 from formalxai.core.similarity import Similarity
 from formalxai.families import BACKENDS, oracle_for
 from formalxai.oracles.base import Oracle
+from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.setting import Setting
 
 
@@ -18,6 +21,9 @@ def model_oracle(
     backend: str = "auto",
     domains: Domains | None = None,
     similarity: Similarity | None = None,
+    radius: float | None = None,
+    groups: Groups | None = None,
+    impossible: Iterable[Domains] | None = None,
 ) -> Oracle:
     """An oracle for one prediction, which decides sufficiency over the model's whole feature space.
 
@@ -38,6 +44,15 @@ def model_oracle(
         From features to `fx.Real`, `fx.Integer` or `fx.Categorical`, in place of what `data` shows.
     similarity : Similarity, optional
         When a feature still counts as fixed, and a prediction as the same. A regressor needs one.
+    radius : float, optional
+        Cut each range of numbers to the instance's value ± so many standard deviations of its column of `data`.
+        Categories stay whole, and a feature that can be missing still can.
+    groups : mapping, optional
+        From a name to dummy columns that were built outside the model. They become one feature, whose values are the
+        columns' names, and "<none>" if a row of `data` has none of them on. Points keep the model's own columns.
+    impossible : list of mappings, optional
+        Each from features to `fx.Real`, `fx.Integer` or `fx.Categorical`. A point that meets all conditions of one
+        entry is outside the feature space.
 
     Returns
     -------
@@ -52,6 +67,12 @@ def model_oracle(
     >>> oracle = fx.model_oracle(model, X[3:], data=X)
     >>> oracle.prediction, oracle.is_waxp(["age"]), oracle.is_waxp(["debt"])
     ('yes', True, False)
+    >>> fx.model_oracle(model, X[3:], data=X, radius=1).is_waxp([])
+    True
+    >>> no_young_savers = [{"age": fx.Real(0, 45), "debt": fx.Real(0, 2)}]
+    >>> fx.model_oracle(model, X[3:], data=X, impossible=no_young_savers).is_waxp(["debt"])
+    True
     """
     check_choice("backend", backend, BACKENDS)
-    return oracle_for(Setting(model, data, domains, similarity).problem(instance), backend)
+    setting = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible))
+    return oracle_for(setting.problem(instance), backend)

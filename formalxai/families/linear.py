@@ -11,7 +11,7 @@ from formalxai.families.base import Family
 from formalxai.formulas.plain_forms import PlainForm, linear_form
 from formalxai.games.expectation import measure
 from formalxai.models.linear import LinearModel
-from formalxai.oracles.linear import LinearOracle
+from formalxai.oracles.linear_pieces import linear_oracle
 from formalxai.oracles.on_model import ModelOracle, NearestSearch
 from formalxai.problems.problem import Problem
 from formalxai.shapley.scores import Scores, exact_scores
@@ -25,7 +25,7 @@ class LinearModels(Family[LinearModel], model=LinearModel):
     adds_up = True
 
     def oracle(self, problem: Problem[LinearModel]) -> ModelOracle[LinearModel]:
-        return LinearOracle(problem)
+        return linear_oracle(problem)
 
     def smt_oracle(self, problem: Problem[LinearModel], backend: str) -> ModelOracle[LinearModel]:
         from formalxai.oracles.smt import LinearSmtOracle

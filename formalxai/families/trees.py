@@ -46,7 +46,8 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
         return nearest_in_trees
 
     def cnf(self, problem: Problem[TreeEnsemble]) -> TreeCnf:
-        return TreeCnf(Grid(problem), range(len(problem.model.nodes.roots)))
+        grid = Grid(problem)
+        return TreeCnf(grid, range(len(grid.model.nodes.roots)))
 
     def smt_formula(self, problem: Problem[TreeEnsemble]) -> "SmtFormula":
         from formalxai.formulas.smt_trees import TreeFormula
@@ -76,7 +77,8 @@ class SingleTrees(Ensembles, model=SingleTree):
     name = "tree"
 
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
-        return TreeOracle(problem)
+        """A path shows a CXp only where all its points are possible."""
+        return SearchOracle(problem) if problem.impossible else TreeOracle(problem)
 
     def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
         return single_tree_form(cast(SingleTree, model), schema, as_classes)

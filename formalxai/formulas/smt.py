@@ -13,6 +13,7 @@ from pysmt.environment import Environment
 from pysmt.smtlib.printers import to_smtlib
 from pysmt.typing import BOOL, INT, REAL
 
+from formalxai.core.boxes import Sides, sides_apart, with_side
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.runtime import NEVER, Deadline
 from formalxai.problems.problem import Problem
@@ -53,6 +54,14 @@ class SmtFormula:
         """A term that confines the point to a region."""
         with self.lock:
             return self.text(self.make.And(self._in_domain(region, j) for j in range(len(self.x))))
+
+    def outside(self, box: Sides) -> Any:
+        """The point is not in a box, and stays out of it when its numbers are rounded to floats."""
+        escapes = []
+        for j, barred in box.items():
+            outside, _ = sides_apart(self.space, j, barred)
+            escapes += [self._in_domain(with_side(self.space, j, side), j) for side in outside]
+        return self.make.Or(escapes)
 
     def text(self, term: Any) -> str:
         with _PRINTING, self._environment:

@@ -13,6 +13,7 @@ class LinearFormula(SmtFormula):
 
     def __init__(self, problem: Problem[LinearModel], *, with_certain_goals: bool = False) -> None:
         super().__init__(problem)
+        self.assertions += [self.outside(box) for box in problem.impossible.boxes]
         for g, goal in enumerate(problem.goals):
             terms = [self.number(goal.gap(problem.model.intercept))]
             terms += [self._term(problem.model, goal, j) for j in range(len(self.x))]

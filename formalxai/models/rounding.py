@@ -94,6 +94,16 @@ def slack_of_relaxation(n_terms: int) -> float:
     return 2 * 4 * n_terms * FLOAT64_UNIT
 
 
+def fence_penalty(size: float, slack: float) -> float:
+    """What a point in an impossible box loses from a gap whose leaves have magnitudes that sum to `size`.
+
+    The instance meets no goal, and no point's gap is more than 2 sizes above its own. A goal's close calls begin
+    below its `high` by 4 slacks and the slack of a link, and 64 is ample room for those. The third size keeps the
+    penalty's own rounding away from any bound that decides. A power of two is whole on every solver's scale.
+    """
+    return 2.0 ** math.frexp(3 * size + 64 * slack)[1]
+
+
 def vote_step(slack: float, n_features: int) -> float:
     """The finest step in which a forest's votes are taken to be exact.
 

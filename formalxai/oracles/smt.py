@@ -15,7 +15,7 @@ from formalxai.formulas.smt_trees import TreeFormula
 from formalxai.models.linear import LinearModel
 from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.by_solver import SolverOracle, TreeSolverOracle
-from formalxai.oracles.linear import LinearOracle
+from formalxai.oracles.linear_pieces import linear_oracle
 from formalxai.oracles.smt_solvers import new_smt_solver
 from formalxai.problems.problem import Problem
 
@@ -95,7 +95,7 @@ class LinearSmtOracle(SolverOracle[LinearModel, LoadedFormula]):
                     return point
                 is_close = True
         # Real arithmetic has nothing more to say within the library's rounding.
-        return LinearOracle(self.problem).find_in(region, deadline) if is_close else None
+        return linear_oracle(self.problem).find_in(region, deadline) if is_close else None
 
     def _formula(self) -> LinearFormula:
         return self.formulas.get("formula", lambda: LinearFormula(self.problem, with_certain_goals=True))

@@ -14,10 +14,11 @@ from formalxai.problems.problem import Problem
 
 class Grid:
     """`allowed[0]` marks the cells of the feature space, `allowed[1]` those open to a fixed feature, and `home` holds
-    the instance's own."""
+    the instance's own. `model` has a fence for each impossible box, so no goal is met in one."""
 
     def __init__(self, problem: Problem[TreeEnsemble]) -> None:
-        self.problem, self.model, self.cells = problem, problem.model, cells_of(problem.model)
+        self.problem, self.model = problem, problem.impossible.fenced(problem.model, problem.prediction)
+        self.cells = cells_of(self.model)
         self._free, self._fixed = self.cells.ranges(problem.free), self.cells.ranges(problem.fixed)
         self.allowed = np.array([self._free[0], self._fixed[0]])
         self.home = self.locate(problem.instance)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,35 +12,60 @@ from formalxai.core.similarity import Neighbourhood, Similarity
 from formalxai.core.tables import Table
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import Goal
+from formalxai.problems.impossible import Impossible
+from formalxai.problems.narrowing import within_radius
 from formalxai.problems.referee import Referee
 from formalxai.problems.spread import Spread
 
 M = TypeVar("M", bound=ImportedModel, covariant=True)
 
 
+class Shared(NamedTuple, Generic[M]):
+    """What the problems of all rows of one schema have in common."""
+
+    imported: M  # the model of the user's columns, in their dtypes
+    model: M  # the model of the features, which is another only where columns are grouped
+    similarity: Similarity
+    spread: Spread
+    impossible: Impossible
+    radius: float | None
+
+
 class Problem(Generic[M]):
-    """`free` is the feature space, and `fixed` what is left of each domain once that feature is fixed.
+    """The feature space is the box `free`, less what is `impossible`. `fixed` is what is left of each domain once that
+    feature is fixed.
 
     Nothing changes after it is made, so threads may share it.
     """
 
-    def __init__(
-        self, model: M, row: Table, space: Space, similarity: Similarity, spread: Spread | None = None
-    ) -> None:
-        self.model = model = model.following(row.schema)
-        self.schema = row.schema
-        self.similarity = similarity
-        self.spread = spread or Spread(None, len(self.schema))
+    def __init__(self, shared: Shared[M], row: Table, space: Space) -> None:
+        self.model = model = shared.model
+        self.imported, self.schema = shared.imported, row.schema
+        self.similarity = similarity = shared.similarity
+        self.spread, self.impossible, self.radius = shared.spread, shared.impossible, shared.radius
         self.data = self.spread.data  # the user's data, if any, in the codes of `schema`
         self.instance = row.points(0)
         self.near = Neighbourhood(similarity, self.schema, self.instance, np.zeros(len(self.schema), bool))
-        self.free = model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow)
+        self.free = self._narrowed(model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow))
         self.fixed = self.free.within(self.near)
         self.slack = model.slack_over(self.free, self.schema)
         self.prediction = model.clear_prediction(self.instance, self.slack)
         if self.prediction is None:
             self.prediction = plain(model.black_box.predict(self.instance[None], self.schema)[0])
         self.referee = Referee(model, self.schema, self.prediction, similarity.prediction)
+
+    def _narrowed(self, space: Space) -> Space:
+        if self.impossible:
+            space = self.impossible.in_whole_numbers(space, self._is_whole())
+        if self.radius is not None:
+            space = within_radius(space, self.instance, self.radius * self.spread.deviation)
+        return space
+
+    def _is_whole(self) -> Array:
+        """By feature, whether the user has shown only whole numbers: in the data or, without any, by its dtype."""
+        storages = (self.schema.form or self.schema.default_form).storages
+        is_whole = np.array([storage.is_whole for storage in storages]) if self.data is None else self.spread.whole
+        return np.asarray(is_whole & (np.nan_to_num(self.instance) % 1 == 0))
 
     @cached_property
     def goals(self) -> list[Goal]:

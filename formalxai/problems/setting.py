@@ -6,37 +6,71 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.domains import Domains, Space
-from formalxai.core.schema import Schema
+from formalxai.core.errors import InputError, Option
+from formalxai.core.groups import (
+    Grouping,
+    check_group_values,
+    grouped_space,
+    grouped_table,
+    grouping_of,
+    in_columns,
+    read_groups,
+    ungrouped,
+)
+from formalxai.core.memo import Memo
+from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Similarity, as_similarity, require_tolerance
 from formalxai.core.tables import Table, only_row
 from formalxai.importers.importing import import_model
 from formalxai.models.base import ImportedModel
+from formalxai.models.group_folding import fold_groups
 from formalxai.models.truth_table import TruthTable
-from formalxai.problems.problem import Problem
+from formalxai.problems.impossible import Impossible
+from formalxai.problems.narrowing import Narrowing
+from formalxai.problems.problem import Problem, Shared
 from formalxai.problems.spread import Spread
+
+_MOST_SCHEMAS = 4  # for which derived models are kept; rows with new categories or dtypes bring a new one
 
 
 class Setting:
-    """The part of a problem that all instances share."""
+    """The part of a problem that all instances share. `model` and `schema` are over the user's own columns."""
 
-    def __init__(self, model: Any, data: Any, domains: Domains | None, similarity: Similarity | None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        domains: Domains | None,
+        similarity: Similarity | None,
+        narrowing: Narrowing | None = None,
+    ) -> None:
         self.model, self.similarity = import_model(model), as_similarity(similarity)
         self.schema, self.domains, self._space = self.model.schema, domains, self.model.whole
+        self.narrowing = narrowing or Narrowing()
         if self.model.black_box.classes is None and not isinstance(self.model.black_box.source, TruthTable):
             require_tolerance(self.similarity)
-        table = None if data is None else self.model.read(data, "data")
-        self.spread = Spread(table, len(self.schema))
+        if data is None and self.narrowing.radius is not None:
+            raise InputError(Option("radius"), " counts standard deviations of the data. Pass ", Option("data"), ".")
+        self._data = table = None if data is None else self.model.read(data, "data")
         if table is not None:
             self.schema, self._space = table.schema, _accepted_part(Space.observed(table), self.model, table.schema)
+        self._derived = Memo(_MOST_SCHEMAS)
 
     def read(self, rows: Any, what: str) -> tuple[Table, Space]:
-        """Some instances, and the feature space. Domains come last, since the instances may bring the names."""
-        table = self.model.read(rows, what, self.schema)
-        space, schema = self._space.declaring(self.domains, table.schema)
-        self.model.check_accepts(table.points(), schema, what)
+        """Some instances, and the feature space. The options come last, since the instances may bring the names."""
+        table, space = self.model.read(rows, what, self.schema), self._space
+        if self.narrowing.groups:
+            grouping = read_groups(self.narrowing.groups, table.schema)
+            space = grouped_space(space, grouping, self._spread(grouping).data)
+            table = grouped_table(table, grouping, what)
+        space, schema = space.declaring(self.domains, table.schema)
+        check_group_values(schema)
+        self._check_accepts(table.points(), schema, what)
         for j in np.flatnonzero(space.declared).tolist():
             values = np.append(space.listed.get(j, []), [np.nan] * int(space.missing[j]))
-            self.model.check_accepts(np.where(np.arange(len(schema)) == j, values[:, None], 0), schema, "domains")
+            self._check_accepts(np.where(np.arange(len(schema)) == j, values[:, None], 0), schema, "domains")
+        if self.narrowing.impossible:
+            self._shared(schema).impossible.check_possible(table.points(), what)
         return replace(table, schema=schema), space
 
     def problem(self, instance: Any) -> Problem[Any]:
@@ -45,7 +79,40 @@ class Setting:
 
     def problem_of(self, row: Table, space: Space) -> Problem[Any]:
         """The problem of one row of what `read` gave."""
-        return Problem(self.model, row, space, self.similarity, self.spread)
+        return Problem(self._shared(row.schema), row, space)
+
+    def _check_accepts(self, points: Array, schema: Schema, what: str) -> None:
+        self.model.check_accepts(in_columns(points, schema), ungrouped(schema), what)
+
+    def _shared(self, schema: Schema) -> Shared[Any]:
+        """A model that is derived for groups or impossible boxes is made once, since the searches keep tables on it."""
+
+        def derive() -> Shared[Any]:
+            imported, grouping = self.model.following(ungrouped(schema)), grouping_of(schema)
+            return Shared(
+                imported=imported,
+                model=imported if grouping is None else fold_groups(imported, grouping, ungrouped(schema)),
+                similarity=self.similarity,
+                spread=self._spread(grouping),
+                impossible=Impossible(self.narrowing.impossible, schema),
+                radius=self.narrowing.radius,
+            )
+
+        if not (self.narrowing.groups or self.narrowing.impossible):
+            return derive()
+        form = ungrouped(schema).form
+        assert form is not None
+        key = schema.names, tuple(column.categories for column in schema.columns), form.key
+        return self._derived.get(key, derive, size=lambda _: 1)
+
+    def _spread(self, grouping: Grouping | None) -> Spread:
+        def measure() -> Spread:
+            if grouping is None:
+                return Spread(self._data, len(self.schema))
+            data = None if self._data is None else grouped_table(self._data, grouping, "data")
+            return Spread(data, len(grouping.first_columns))
+
+        return self._derived.get(("spread", grouping), measure)
 
 
 def _accepted_part(space: Space, model: ImportedModel, schema: Schema) -> Space:

@@ -1,0 +1,88 @@
+"""Rewrite a model of the user's columns as one in which each group of dummies is a categorical feature."""
+
+from dataclasses import replace
+from functools import singledispatch
+from typing import TypeVar, cast
+
+import numpy as np
+
+from formalxai.core.errors import Option, UnsupportedModelError
+from formalxai.core.groups import Grouping, dummy_codes, grouped_schema
+from formalxai.core.schema import Schema
+from formalxai.models.base import ImportedModel
+from formalxai.models.linear import LinearModel
+from formalxai.models.nodes import directions
+from formalxai.models.trees import TreeEnsemble
+
+M = TypeVar("M", bound=ImportedModel)
+
+
+def fold_groups(model: M, grouping: Grouping, schema: Schema) -> M:
+    """`model` already follows `schema`, that of the columns. The result reads no table: it is only reasoned over."""
+
+    def features(columns: frozenset[int]) -> frozenset[int]:
+        return frozenset(grouping.renumbered(dict.fromkeys(columns)))
+
+    takes_missing = grouping.of_features(model.takes_missing)
+    for group in grouping.groups:
+        takes_missing[group.feature] = model.takes_missing[list(group.columns)].all()
+    return replace(
+        cast(M, _fold(model, grouping, schema)),
+        schema=grouped_schema(model.schema, grouping),
+        takes_missing=takes_missing,
+        open_ended=features(model.open_ended),
+        whole_codes=features(model.whole_codes),
+        whole_numbers=features(model.whole_numbers),
+        specialise=None,
+    )
+
+
+@singledispatch
+def _fold(model: ImportedModel, grouping: Grouping, schema: Schema) -> ImportedModel:
+    raise UnsupportedModelError(f"A {type(model).__name__} cannot follow ", Option("groups"), ".")
+
+
+@_fold.register
+def _trees(model: TreeEnsemble, grouping: Grouping, schema: Schema) -> TreeEnsemble:
+    """A test of a dummy becomes a test of the group's categories."""
+    nodes = model.nodes
+    n_categories, band = grouping.of_features(nodes.n_categories), grouping.of_features(nodes.band)
+    members_at, members, filled = nodes.members_at.copy(), [nodes.members], len(nodes.members)
+    for group in grouping.groups:
+        count = len(group.columns) + 1
+        n_categories[group.feature], band[group.feature] = count, np.nan
+        for column, codes in zip(group.columns, dummy_codes(group, schema).T, strict=True):
+            tests = model.tests_by_feature[column]
+            distinct, which = np.unique(directions(nodes, tests, codes.copy()), axis=0, return_inverse=True)
+            members_at[tests] = filled + count * which.ravel()
+            members.append(distinct.ravel())
+            filled += distinct.size
+    folded = nodes._replace(
+        feature=grouping.feature_of_columns()[nodes.feature],
+        members_at=members_at,
+        members=np.concatenate(members),
+        n_categories=n_categories,
+        band=band,
+    )
+    return replace(model, nodes=folded)
+
+
+@_fold.register
+def _linear(model: LinearModel, grouping: Grouping, schema: Schema) -> LinearModel:
+    """Each value of a group adds the terms of all its dummies."""
+    slope, size_slope, missing_term = map(grouping.of_features, (model.slope, model.size_slope, model.missing_term))
+    category_terms, size_constant = grouping.renumbered(model.category_terms), model.size_constant
+    for group in grouping.groups:
+        columns, codes = list(group.columns), dummy_codes(group, schema).T
+        category_terms[group.feature] = sum(map(model.terms_of, columns, codes))
+        missing_term[group.feature] = model.missing_term[columns].sum(axis=0)
+        slope[group.feature] = size_slope[group.feature] = 0
+        size_constant += float(model.size_slope[columns].sum())  # no dummy is above 1
+    return replace(
+        model,
+        slope=slope,
+        missing_term=missing_term,
+        category_terms=category_terms,
+        size_slope=size_slope,
+        size_constant=size_constant,
+    )
