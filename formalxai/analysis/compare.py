@@ -1,5 +1,6 @@
 """SHAP beside nuSHAP, as in section 5 of the Explanation Game."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,11 +12,12 @@ from formalxai.analysis.comparison import Comparison as Comparison
 from formalxai.analysis.irrelevance import OracleOf, Prover
 from formalxai.analysis.ranking import Overlap, rbo
 from formalxai.analysis.shap_runs import ShapRunner
-from formalxai.analysis.shap_side import Perturbation, given_scores, tree_scores
+from formalxai.analysis.shap_side import Perturbation, given_scores, summed_by_group, tree_scores
 from formalxai.core.attribution import Attribution, stack, warn_of_notes
 from formalxai.core.domains import Domains
 from formalxai.core.errors import InputError, Option, check_choice
 from formalxai.core.files import PathLike
+from formalxai.core.groups import Groups, grouped_table, read_groups
 from formalxai.core.parallel import Workers
 from formalxai.core.provenance import row_labels
 from formalxai.core.runtime import Deadline, RandomState, to_seed
@@ -27,6 +29,7 @@ from formalxai.explainers.row_runs import gather_labelled
 from formalxai.explainers.row_scores import RowScorer
 from formalxai.explainers.tree_shap import TreeShap
 from formalxai.importers.importing import as_black_box, as_given, import_model
+from formalxai.problems.narrowing import Narrowing
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request
 
@@ -51,6 +54,9 @@ def compare(
     n_jobs: int | None = None,
     scheduler: str | None = None,
     checkpoint: PathLike | None = None,
+    radius: float | None = None,
+    groups: Groups | None = None,
+    impossible: Iterable[Domains] | None = None,
 ) -> Comparison:
     """SHAP and nuSHAP for the same rows, and how well their rankings agree (section 5 of the Explanation Game).
 
@@ -76,6 +82,9 @@ def compare(
         have the opposite sign. Your own scores are taken as they are, unless they have an axis of classes.
     domains, similarity, epsilon, alpha, time_limit, random_state, n_jobs, scheduler, checkpoint
         As for `fx.NuShapExplainer`. The time limit is for nuSHAP alone.
+    radius, groups, impossible : optional
+        With `scope="model"`: narrow nuSHAP's feature space, as for `fx.model_oracle`. shap knows nothing of them, but
+        its scores, or your own, are summed over the columns of each group.
 
     Returns
     -------
@@ -103,6 +112,9 @@ def compare(
         raise InputError(
             Option("domains"), " is for ", Option("scope", "model"), ". On a sample, the rows say what can occur."
         )
+    narrowing = Narrowing(radius, groups, impossible)
+    if scope == "sample":
+        narrowing.check_unused()
     Deadline(time_limit)  # which checks it
     workers, seed, similarity = Workers(n_jobs, scheduler), to_seed(random_state), as_similarity(similarity)
     scorer = RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed)
@@ -112,14 +124,17 @@ def compare(
         require_tolerance(similarity)
     background = None if data is None else model.read(data, "data")
     rows, labels = model.read(X, "X", None if background is None else background.schema), row_labels(X)
-    record = Record(arguments, black_box, background, seed=seed, similarity=similarity, shap_explainer=source)
+    record = Record(
+        arguments | narrowing.in_use(), black_box, background, seed=seed, similarity=similarity, shap_explainer=source
+    )
 
     # The options that say what a proof ranges over, and those that say how nuSHAP is run.
-    space: dict[str, Any] = {"domains": domains, "similarity": similarity}
+    space: dict[str, Any] = {"domains": domains, "similarity": similarity, **narrowing.in_use()}
     run: dict[str, Any] = {"epsilon": epsilon, "alpha": alpha, "time_limit": time_limit, "random_state": seed}
     run |= {"n_jobs": n_jobs, "scheduler": scheduler, "checkpoint": checkpoint}
     on_queried_rows = scope == "sample" and source in _PERTURBING
     explainer = None if on_queried_rows else NuShapExplainer(model, data, scope=scope, **space, **run)
+    scored = None if explainer is None else oracles_of(explainer, X)  # a row that it refuses should not wait for shap
 
     predict_seconds = np.zeros(len(rows))
     if source == "given":
@@ -142,13 +157,15 @@ def compare(
         )
         found = perturbation.run(workers, record.kept("shap", [rows], output=output))
         shap, predict_seconds = stack([row.shap for row in found]), np.array([row.predict_seconds for row in found])
+    if narrowing.groups:
+        shap = summed_by_group(shap, grouped_table(rows, read_groups(narrowing.groups, rows.schema), "X"))
     shap = warn_of_notes(record.stamp(shap, row_label=labels, seed=seed))
 
-    if explainer is None:
+    if explainer is None or scored is None:
         nushap = record.stamp(gather_labelled([row.nushap for row in found if row.nushap is not None], labels))
         as_scored: OracleOf = perturbation.oracle
     else:
-        nushap, as_scored = explainer(X), oracles_of(explainer, X)
+        nushap, as_scored = explainer(X), scored
     on_model = None if scope == "model" else partial(_oracles_on_model, model, copy(data), copy(X), space)
     prover = Prover(black_box, as_scored, on_model, workers, record.kept("relevance", [rows]), time_limit)
     return replace(_side_by_side(nushap, shap, predict_seconds), _prover=prover)

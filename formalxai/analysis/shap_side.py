@@ -8,6 +8,7 @@ import numpy as np
 from formalxai.analysis.given_scores import read_given
 from formalxai.analysis.shap_runs import ShapRun, ShapRunner
 from formalxai.core.attribution import Attribution
+from formalxai.core.groups import grouping_of
 from formalxai.core.parallel import Workers
 from formalxai.core.runtime import CLOCK, Deadline, row_seed
 from formalxai.core.schema import Array
@@ -34,6 +35,16 @@ def tree_scores(explain: TreeShap, rows: Table, black_box: BlackBox, output: str
     scores = explain(rows, columns, output)
     facts = {"base_values": scores.base_values, "target": classes, "exact": np.ones(len(rows), bool)}
     return _result(scores.values, rows, "tree", (CLOCK.now() - start) / len(rows), output=output, **facts)
+
+
+def summed_by_group(scores: Attribution, rows: Table) -> Attribution:
+    """Scores of the user's columns as scores of the features of the grouped `rows`."""
+    grouping = grouping_of(rows.schema)
+    assert grouping is not None
+    values = np.zeros(rows.values.shape)
+    np.add.at(values.T, grouping.feature_of_columns(), scores.values.T)
+    data = rows.schema.values(rows.points())
+    return replace(scores, values=values, lower=values, upper=values, data=data, feature_names=rows.schema.names)
 
 
 def _result(values: Array, rows: Table, method: str, seconds: float, **facts: Any) -> Attribution:

@@ -40,9 +40,7 @@ def compare(top: int, scores: Path | None, misleading: bool, global_plot: Path |
         if click.get_current_context().get_parameter_source("shap_explainer") != ParameterSource.DEFAULT:
             raise click.UsageError("Pass --scores or --shap-explainer, not both.")
         options["shap_explainer"] = _own_scores(scores, inputs)
-    found = fx.compare(
-        inputs.model, inputs.background, inputs.chosen, domains=inputs.domains, similarity=inputs.similarity, **options
-    )
+    found = fx.compare(inputs.model, inputs.background, inputs.chosen, **inputs.problem, **options)
     if misleading:
         frame = found.misleading().reset_index(drop=True)
         frame.insert(0, "row", inputs.positions)

@@ -1,6 +1,5 @@
 """From the command line's files and options to the objects of the Python interface."""
 
-import datetime
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,18 @@ import pandas as pd
 
 import formalxai as fx
 from formalxai.cli.cells import as_dates, padded_codes, respelled, typed
+from formalxai.cli.parsing import (
+    DURATION,
+    assignments,
+    find_column,
+    parse_domains,
+    parse_groups,
+    parse_impossible,
+    parse_tolerance,
+)
 from formalxai.cli.table_files import read_cells
 from formalxai.cli.totals import warn_of_sums
-from formalxai.core.errors import InputError, listing
+from formalxai.core.errors import InputError, Option, listing
 from formalxai.core.schema import Array, Column, match_names
 from formalxai.core.tables import read_table
 from formalxai.families import oracle_for
@@ -23,10 +31,8 @@ from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_steps import learned_categories
 from formalxai.models.base import ImportedModel
 from formalxai.oracles.base import Oracle
+from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.setting import Setting
-
-_DURATION = re.compile(r"(\d{1,8}(?:\.\d+)?) ?(w|weeks?|d|days?|h|hours?|min|minutes?|s|seconds?)")
-_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,9 @@ class Inputs:
     tolerance: float | None = None
     feature_tolerance: Sequence[str] = ()
     domain: Sequence[str] = ()
+    radius: float | None = None
+    group: Sequence[str] = ()
+    impossible: Sequence[str] = ()
     date: Sequence[str] = ()
     within: Sequence[str] = ()
     also: Sequence[str] = ()  # columns that the command needs besides the model's
@@ -85,10 +94,21 @@ class Inputs:
 
     @property
     def domains(self) -> dict[Any, Any] | None:
-        return {
-            name: _domain(value, self.frame[_find(name, self.frame)])
-            for name, value in assignments(self.domain).items()
-        } or None
+        return parse_domains(self.domain, self.frame, self.groups) or None
+
+    @property
+    def groups(self) -> dict[str, list[Any]]:
+        return parse_groups(self.group, self.frame)
+
+    @property
+    def narrowing(self) -> Narrowing:
+        impossible = [parse_impossible(entry, self.frame, self.groups) for entry in self.impossible]
+        return Narrowing(self.radius, self.groups, impossible)
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        """The arguments that say what a proof ranges over, and what counts as the same."""
+        return {"domains": self.domains, "similarity": self.similarity, **self.narrowing.in_use()}
 
     def oracle_of(self, backend: str, *, by_name: bool = False) -> Callable[[int], Oracle]:
         """From a row's position to its oracle: on the model, or else on the table and its prediction column.
@@ -97,13 +117,15 @@ class Inputs:
         """
         similarity, places = self.similarity, {position: k for k, position in enumerate(self.positions)}
         if self.prediction is None:
-            setting = Setting(self.model, self.data, self.domains, similarity)
+            setting = Setting(self.model, self.data, self.domains, similarity, self.narrowing)
             rows, space = setting.read(self.chosen, str(self.table))
             return lambda i: oracle_for(setting.problem_of(rows.take([places[i]]), space), backend)
         if self.model_file is not None or self.domain or backend != "auto":
             raise InputError(
                 "--prediction stands in for a model, so it does not go with --model, --domain or --backend."
             )
+        if unused := list(self.narrowing.in_use()):
+            raise InputError(Option(unused[0]), " narrows the space of a model. Pass --model in place of --prediction.")
         (features, answers), (chosen, own) = (self.split(frame) for frame in (self.background, self.chosen))
         sample = read_table(features.sort_index(axis=1) if by_name else features, str(self.data_file or self.table))
         rows = read_table(chosen, str(self.table), like=sample.schema)
@@ -117,13 +139,13 @@ class Inputs:
         labels = None if self.prediction is not None else as_black_box(self.model).labels
         names, also = [str(label) for label in labels or ()], [] if self.prediction is None else [self.prediction]
         frame, untyped, semicolons = read_cells(path, names, self.sheet, also)
-        text = [_find(name, frame) for name in self.text]
+        text = [find_column(name, frame) for name in self.text]
         droppable = [name for name in self.drop if path == self.table or _has(name, frame)]
-        frame = frame.drop(columns=[_find(name, frame) for name in droppable])
+        frame = frame.drop(columns=[find_column(name, frame) for name in droppable])
         if labels is not None and not isinstance(frame.columns, pd.RangeIndex):
             wanted = match_names(names, [str(name) for name in frame], str(path))
             frame = frame.iloc[
-                :, list(dict.fromkeys([*wanted, *(list(frame).index(_find(name, frame)) for name in self.also)]))
+                :, list(dict.fromkeys([*wanted, *(list(frame).index(find_column(name, frame)) for name in self.also)]))
             ]
         columns: Sequence[Column] = ()
         if self.prediction is None:
@@ -144,7 +166,7 @@ class Inputs:
             warn_of_sums(frame, f"The last row of {path}")
             return frame
         text += padded_codes(frame) if self.prediction is not None else []
-        dates = [_find(name, frame) for name in self._dates]
+        dates = [find_column(name, frame) for name in self._dates]
         frame = typed(frame, str(path), self.decimal, semicolons, text + dates, known)
         for name in dates:
             frame[name] = as_dates(frame[name], str(path))
@@ -157,10 +179,10 @@ class Inputs:
     def _dates(self) -> list[str]:
         """The columns that are said to hold dates, or that have a duration for a tolerance."""
         sizes = assignments([*self.feature_tolerance, *self.within])
-        return [*self.date, *(name for name, size in sizes.items() if _DURATION.fullmatch(size))]
+        return [*self.date, *(name for name, size in sizes.items() if DURATION.fullmatch(size))]
 
     def split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
-        name = _find(str(self.prediction), frame)
+        name = find_column(str(self.prediction), frame)
         return frame.drop(columns=name), frame[name].to_numpy()
 
 
@@ -180,41 +202,9 @@ def parse_rows(text: str, count: int) -> list[int]:
     return positions
 
 
-def assignments(options: Sequence[str]) -> dict[str, str]:
-    if odd := [option for option in options if "=" not in option]:
-        raise InputError(f"{odd[0]!r} must have the form COLUMN=VALUE.")
-    return {name.strip(): value.strip() for name, _, value in (option.rpartition("=") for option in options)}
-
-
-def parse_number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError as error:
-        raise InputError(f"{text!r} is not a number.") from error
-
-
-def parse_tolerance(text: str) -> Any:
-    """A number, a percentage, or a duration such as 30d or 12 hours."""
-    if found := _DURATION.fullmatch(text):
-        return datetime.timedelta(seconds=float(found[1]) * _SECONDS[found[2][0]])
-    return fx.Relative(parse_number(text[:-1]) / 100) if text.endswith("%") else parse_number(text)
-
-
-def _domain(text: str, column: pd.Series) -> fx.Real | fx.Integer | fx.Categorical:
-    values = [value.strip() for value in text.split(",")]
-    missing, values = "missing" in values, [value for value in values if value != "missing"]
-    if len(values) == 1 and (found := re.fullmatch(r"(int:)?(.+?)\.\.(.+)", values[0])):
-        return (fx.Integer if found[1] else fx.Real)(parse_number(found[2]), parse_number(found[3]), missing=missing)
-    return fx.Categorical([parse_number(v) for v in values] if column.dtype.kind in "iuf" else values, missing=missing)
-
-
-def _find(name: str, frame: pd.DataFrame) -> Any:
-    return frame.columns[match_names([name], [str(label) for label in frame], "The table")[0]]
-
-
 def _has(name: str, frame: pd.DataFrame) -> bool:
     try:
-        _find(name, frame)
+        find_column(name, frame)
     except InputError:
         return False
     return True

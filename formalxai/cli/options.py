@@ -55,6 +55,9 @@ problem = group(
         "--feature-tolerance", multiple=True, metavar="COLUMN=SIZE", help="As in age=2 or income=5%. Repeatable."
     ),
     click.option("--domain", multiple=True, metavar="COLUMN=VALUES", help="0..1, int:0..9 or a,b,missing. Repeatable."),
+    click.option("--radius", type=float, help="Keep numbers within so many standard deviations of the row's."),
+    click.option("--group", multiple=True, metavar="NAME=COLUMNS", help="Dummies as one: job=job_*. Repeatable."),
+    click.option("--impossible", multiple=True, metavar="CONDITIONS", help='As in "age=0..15;job=pilot". Repeatable.'),
 )
 backend = choice("--backend", "auto search sat smt cvc5", "What decides sufficiency on the model.")
 time_limit = click.option("--time-limit", type=float, default=60.0, help="Seconds for each row.")

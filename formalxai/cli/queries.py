@@ -38,6 +38,8 @@ def cxp(**options: Any) -> None:
 def _explain(kind: str, options: dict[str, Any]) -> None:
     import pandas as pd
 
+    from formalxai.core.groups import ungrouped
+
     if options["every"] and options["smallest"]:
         raise click.UsageError("Pass --smallest or --all, not both.")
     if options["every"] and options["certificate"] is not None:
@@ -63,7 +65,7 @@ def _explain(kind: str, options: dict[str, Any]) -> None:
             )
             if features.witness is not None:
                 values = [None if pd.isna(value) else value for value in features.witness.tolist()]
-                records[-1]["witness"] = dict(zip(oracle.feature_names, values, strict=True))
+                records[-1]["witness"] = dict(zip(ungrouped(oracle.near.schema).names, values, strict=True))
     outputs.records(pd.DataFrame(records), "\n".join(lines))
     if not options["every"]:
         outputs.certify(oracle, found[0], options["time_limit"])
@@ -85,5 +87,5 @@ def encode(fix: tuple[str, ...], language: str | None, **options: Any) -> None:
     language = language or {".cnf": "dimacs", ".dimacs": "dimacs", ".wcnf": "wcnf"}.get(
         outputs.out.suffix if outputs.out else "", "smtlib"
     )
-    problem = {"data": inputs.data, "domains": inputs.domains, "similarity": inputs.similarity}
+    problem = {"data": inputs.data, **inputs.problem}
     outputs.write(getattr(fx.encodings, language)(inputs.model, inputs.chosen, fixed=fix, **problem))

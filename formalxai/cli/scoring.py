@@ -50,9 +50,7 @@ def explain(top: int, **options: Any) -> None:
         options["method"] = "exact"
     if inputs.prediction is None:
         data = inputs.background if options["scope"] == "sample" else inputs.data
-        explainer = fx.NuShapExplainer(
-            inputs.model, data, domains=inputs.domains, similarity=inputs.similarity, **options
-        )
+        explainer = fx.NuShapExplainer(inputs.model, data, **inputs.problem, **options)
         result = explainer(inputs.chosen)
     elif options["scope"] == "model":
         raise click.UsageError("--scope model needs --model. With --prediction, the table is the sample.")
@@ -100,7 +98,7 @@ def pairwise(top: int, reference: Path | None, **options: Any) -> None:
 def _pairs(
     reference: Path | None, kind: str, unscaled: bool, match: Any, within: Any, weight: Any, radius: float | None
 ) -> Any:
-    from formalxai.cli.inputs import assignments, parse_number, parse_tolerance
+    from formalxai.cli.parsing import assignments, parse_number, parse_tolerance
 
     comparable = bool(match or within or weight) or radius is not None
     if comparable + (kind != "similar") + (reference is not None) > 1:

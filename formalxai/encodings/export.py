@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.domains import Domains
-from formalxai.core.groups import Groups
+from formalxai.core.groups import Groups, groups_of
 from formalxai.core.schema import Feature, show
 from formalxai.core.similarity import Similarity
 from formalxai.families import family_of
@@ -15,6 +15,7 @@ from formalxai.formulas.integer_sums import whole_goals
 from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.problem import Problem
 from formalxai.problems.setting import Setting
+from formalxai.problems.space_words import space_in_words
 
 
 def dimacs(
@@ -111,11 +112,18 @@ def _categories(problem: Problem[Any]) -> list[str]:
     return [f"Categories of {c.name}, from 0: {', '.join(map(show, c.categories or ()))}" for c in columns]
 
 
+def _narrowing(problem: Problem[Any]) -> list[str]:
+    if problem.radius is None and not groups_of(problem.schema) and not problem.impossible:
+        return []
+    return [f"That holds {space_in_words(problem)}."]
+
+
 def _comments(mark: str, problem: Problem[Any], proof: str, candidate: str, legend: list[str]) -> list[str]:
     """Escaping keeps the user's names on their lines, and the file in ASCII."""
     lines = [
         f"Can the prediction {show(problem.prediction)} change while the fixed features stay as they are?",
         f"{proof} is conclusive: they are sufficient.",
+        *_narrowing(problem),
     ]
     if problem.model.is_exact:
         lines.append(f"{candidate} is conclusive too, since one tree takes no arithmetic.")

@@ -1,7 +1,7 @@
 """The front door to nuSHAP: a model and rows go in, and scores come out."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.domains import Domains
 from formalxai.core.errors import FormalXAIWarning, InputError, Option, check_choice, check_count
 from formalxai.core.files import PathLike
+from formalxai.core.groups import Groups
 from formalxai.core.parallel import Workers
 from formalxai.core.provenance import domains_of, row_labels
 from formalxai.core.runtime import CLOCK, Deadline, RandomState, to_seed
@@ -23,6 +24,7 @@ from formalxai.explainers.sample_scope import SampleScope
 from formalxai.families import BACKENDS
 from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.oracles.base import Oracle
+from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.setting import Setting
 from formalxai.shapley.guarantee import Accuracy
 from formalxai.shapley.nushap import Request
@@ -74,6 +76,9 @@ class NuShapExplainer:
     checkpoint : str or path, optional
         A folder that keeps each row as it finishes. A later call takes from it the rows that have the same values,
         model, data, options and software, and computes the others. `fx.Checkpoint` describes the folder.
+    radius, groups, impossible : optional
+        On the model: narrow the feature space, as for `fx.model_oracle`. A radius is around each row, and a group of
+        dummies gets one score.
 
     Examples
     --------
@@ -105,6 +110,9 @@ class NuShapExplainer:
         n_jobs: int | None = None,
         scheduler: str | None = None,
         checkpoint: PathLike | None = None,
+        radius: float | None = None,
+        groups: Groups | None = None,
+        impossible: Iterable[Domains] | None = None,
     ) -> None:
         arguments = dict(locals())
         model = as_given(model)
@@ -120,14 +128,17 @@ class NuShapExplainer:
         Deadline(time_limit)  # which checks it
         scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
         workers = Workers(n_jobs, scheduler)
+        narrowing = Narrowing(radius, groups, impossible)
         if scope == "model":
             model = import_model(model)
+        else:
+            narrowing.check_unused()
         table = None if data is None else model.read(data, "data")
         resolved = {"scope": scope, "seed": scorer.seed, "similarity": as_similarity(similarity)}
-        self._record = Record(arguments, as_black_box(model), table, **resolved)
+        self._record = Record(arguments, as_black_box(model), table, **resolved, **narrowing.in_use())
         where: Scope
         if scope == "model":
-            where = ModelScope(Setting(model, data, domains, similarity), backend)
+            where = ModelScope(Setting(model, data, domains, similarity, narrowing), backend)
         elif data is None:
             raise InputError(
                 _ON_SAMPLE, " needs data: the rows that sufficiency is decided on, or that guide the search."

@@ -49,7 +49,8 @@ def _over_data(
             ".",
         )
     space = _space_of(oracle)
-    rows = np.flatnonzero(inside(space, data.points()))
+    points = data.points()
+    rows = np.flatnonzero(inside(space, points) & oracle.are_possible(points))
     # Unless the space leaves rows of the data out, it has no part in the claim, and new rows may lie beyond it.
     is_narrowed = len(rows) < len(data)
     if not is_narrowed:

@@ -51,7 +51,7 @@ def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline
     problem = oracle.problem
     proven = ProvenBox(oracle, deadline)
     points = np.zeros((0, oracle.n_features)) if problem.data is None else problem.data.points()
-    points = points[inside(problem.free, points)]
+    points = points[inside(problem.free, points) & oracle.are_possible(points)]
     maximal = True
     try:
         for feature in avoided:

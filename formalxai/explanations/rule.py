@@ -10,11 +10,13 @@ import numpy as np
 from formalxai.core.boxes import Side, inside, narrowed_features, side_of
 from formalxai.core.containers import open_table
 from formalxai.core.domains import LARGEST, Categorical, Integer, Real, Space
+from formalxai.core.groups import grouped_like, ungrouped
 from formalxai.core.schema import Array, Column, Schema, printable
 from formalxai.core.tables import Table, read_table
 from formalxai.explanations.wording import implication, outcome_of, rule_condition
 from formalxai.models.guard import GuardedReader
 from formalxai.oracles.base import Oracle
+from formalxai.problems.impossible import Impossible
 
 Condition = Real | Integer | Categorical
 
@@ -30,15 +32,21 @@ class CodedRule:
     instance: Array
     data: Table | None
     reader: GuardedReader | None  # a model has its own way with some tables, such as sparse ones
+    impossible: Impossible | None  # what is left out of `reach`
 
     def read(self, source: Any, what: str) -> Table:
         """A table in the rule's codes. The model is not asked about it."""
+        columns = ungrouped(self.schema)
         if self.reader is None:
-            return read_table(source, what, like=self.schema)
-        return self.reader.code(open_table(source, what), what, self.schema, conform=False).table
+            table = read_table(source, what, like=columns)
+        else:
+            table = self.reader.code(open_table(source, what), what, columns, conform=False).table
+        return grouped_like(self.schema, table, what)
 
     def covers(self, points: Array) -> Array:
         covered = np.ones(len(points), bool) if self.reach is None else inside(self.reach, points)
+        if self.impossible:
+            covered &= self.impossible.allows(points)
         for j in self.features:
             covered &= side_of(self.region, j).allows(points[:, j])
         return covered
@@ -141,7 +149,9 @@ def rule_of(
     """The rule whose conditions are the sides on which a box is narrower than a space."""
     schema, data = oracle.near.schema, oracle.population.data
     features = narrowed_features(box, space)
-    coded = CodedRule(box, features, reach, schema, oracle.near.instance, data, _reader(oracle))
+    problem = oracle.model_problem()
+    impossible = None if problem is None or reach is None else problem.impossible
+    coded = CodedRule(box, features, reach, schema, oracle.near.instance, data, _reader(oracle), impossible)
     phrases = {j: rule_condition(oracle, j, box, space, may_narrow=proven) for j in features}
     return Rule(
         conditions={
@@ -159,7 +169,7 @@ def rule_of(
 
 def _reader(oracle: Oracle) -> GuardedReader | None:
     if (problem := oracle.model_problem()) is not None:
-        return cast(GuardedReader, problem.model)
+        return cast(GuardedReader, problem.imported)
     black_box = oracle.population.black_box
     return black_box if black_box is not None and black_box.is_estimator else None
 

@@ -50,11 +50,12 @@ class Uniform:
                 self._missing_shares[j] = float(np.isnan(data.values[:, j]).mean())
 
     def points(self, box: Space, chances: Array) -> Array:
-        """A point of the box for each row of numbers from 0 to 1."""
+        """A point of the box for each row of numbers from 0 to 1, unless that point is impossible."""
         points = np.empty(chances.shape, order="F")
         for j in range(chances.shape[1]):
             points[:, j] = self._values(box, j, chances[:, j])
-        return points
+        is_possible = self.oracle.are_possible(points)
+        return points if is_possible.all() else points[is_possible]
 
     def _values(self, box: Space, feature: int, chances: Array) -> Array:
         side = side_of(box, feature)
@@ -129,4 +130,4 @@ class _SampledBox(WideningBox):
     def _misses(self, box: Space) -> float:
         self._deadline.check()
         points = self._uniform.points(box, self._chances)
-        return float(1 - self._uniform.oracle.keeps_prediction_at(points).mean())
+        return float(1 - self._uniform.oracle.keeps_prediction_at(points).mean()) if len(points) else 1.0

@@ -11,6 +11,7 @@ from formalxai.core.domains import LARGEST, Space
 from formalxai.core.schema import Array, Column, plain, show
 from formalxai.core.similarity import Bins, describe, interval
 from formalxai.oracles.base import Oracle
+from formalxai.problems.space_words import space_in_words
 
 _SHARE_GIVEN_UP = 0.01  # of a range, so that its bound has fewer digits
 _SHARE_ADDED = 0.001  # to the range of a prediction, for the same end
@@ -21,16 +22,7 @@ def space_of(oracle: Oracle) -> str:
     problem = oracle.model_problem()
     if problem is None:
         return "within the sample"
-    declared = problem.free.declared
-    if declared.all():
-        return "within the declared domains"
-    if problem.data is not None:
-        return (
-            "within the declared domains, and else the data's ranges" if declared.any() else "within the data's ranges"
-        )
-    leaves_out_missing = (problem.model.takes_missing & ~problem.free.missing & ~declared).any()
-    values = "all values that are not missing" if leaves_out_missing else "all values"
-    return f"within the declared domains, and else for {values}" if declared.any() else f"for {values}"
+    return space_in_words(problem)
 
 
 def implication(conditions: list[str], outcome: str) -> str:

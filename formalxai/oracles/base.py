@@ -126,6 +126,11 @@ class Oracle(ABC):
     def witness(self, fixed: Array, deadline: Deadline) -> Verdict:
         """The same question, answered with a point."""
 
+    def are_possible(self, points: Array) -> Array:
+        """Which of some points are in no box that the user has ruled out."""
+        problem = self.model_problem()
+        return np.ones(len(points), bool) if problem is None else problem.impossible.allows(points)
+
     def keeps_prediction(self, predictions: Array) -> Array:
         """Which of some predictions count as the instance's."""
         return similar_predictions(self.near.similarity.prediction, predictions, self.prediction)

@@ -29,6 +29,13 @@ class Narrowing:
         options = {"radius": self.radius, "groups": self.groups or None, "impossible": self.impossible or None}
         return {name: value for name, value in options.items() if value is not None}
 
+    def check_unused(self) -> None:
+        """Refuse the options where sufficiency is decided on a sample."""
+        if names := list(self.in_use()):
+            raise InputError(
+                Option(names[0]), " is for ", Option("scope", "model"), ". On a sample, the rows say what can occur."
+            )
+
 
 def within_radius(space: Space, instance: Array, reach: Array) -> Space:
     """Each range, cut to the instance's number ± `reach`. Listed values, and whether one can be missing, stay."""
