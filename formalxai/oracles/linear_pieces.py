@@ -1,5 +1,6 @@
 """Linear models with impossible boxes: where the worst case is impossible, cut its box out and search the pieces."""
 
+from formalxai.core.boxes import pieces_outside
 from formalxai.core.domains import Space
 from formalxai.core.errors import TimeLimitError, UndecidedError
 from formalxai.core.runtime import Deadline
@@ -7,7 +8,6 @@ from formalxai.core.schema import Array
 from formalxai.models.linear import LinearModel
 from formalxai.oracles.linear import LinearOracle
 from formalxai.oracles.on_model import ModelOracle
-from formalxai.problems.impossible import pieces_outside
 from formalxai.problems.problem import Problem
 
 

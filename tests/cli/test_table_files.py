@@ -16,8 +16,9 @@ from sklearn.tree import DecisionTreeRegressor
 
 import formalxai as fx
 from formalxai.cli.cells import numbers_in
-from formalxai.cli.inputs import Inputs, parse_tolerance
+from formalxai.cli.inputs import Inputs
 from formalxai.cli.main import main
+from formalxai.cli.parsing import parse_tolerance
 from formalxai.cli.table_files import read_cells
 
 COMMAND = "pairwise {} --model price.skops --rows all --format csv"
