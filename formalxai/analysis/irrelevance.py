@@ -11,7 +11,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from formalxai.core.attribution import Attribution
-from formalxai.core.errors import FormalXAIError, LimitError, NoExplanationError, TimeLimitError, UndecidedError
+from formalxai.core.errors import (
+    FormalXAIError,
+    LimitError,
+    NoExplanationError,
+    TimeLimitError,
+    UndecidedError,
+    UnsupportedModelError,
+)
 from formalxai.core.parallel import Workers
 from formalxai.core.runtime import CLOCK, Deadline
 from formalxai.core.schema import Array
@@ -40,8 +47,8 @@ class Relevance(NamedTuple):
 
 
 def shown_by(row: Attribution) -> Relevance:
-    """What nuSHAP's intervals prove by themselves. An irrelevant feature is never a pivot, so it never scores."""
-    return Relevance(row.lower > 0, row.upper == 0, str(row.scope))
+    """What nuSHAP's scores prove by themselves. An irrelevant feature is never a pivot, so it never scores."""
+    return Relevance(row.lower > 0, (row.upper == 0) & row.exact, str(row.scope))
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,11 @@ class Prover:
 
 def _timed(oracle_of: OracleOf, time_limit: float | None, task: tuple[int, Relevance]) -> tuple[Relevance, float]:
     (row, known), start = task, CLOCK.now()
-    return _decide(oracle_of(row), known, Deadline(time_limit)), CLOCK.now() - start
+    try:
+        found = _decide(oracle_of(row), known, Deadline(time_limit))
+    except (UnsupportedModelError, LimitError) as error:  # this row has no oracle, and the others may
+        found = known._replace(note=str(error))
+    return found, CLOCK.now() - start
 
 
 def _decide(row: Prepared, known: Relevance, deadline: Deadline) -> Relevance:

@@ -11,6 +11,7 @@ from formalxai.explainers.pipeline_inputs import NO_COLUMN, columns_behind_input
 from formalxai.models.anatomy import library_of
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
+from formalxai.models.guard import quietly
 from formalxai.shapley.scores import Scores, exact_scores
 
 _ADDITIVITY = 1e-4  # relative: the libraries add up in float32
@@ -61,7 +62,8 @@ class TreeShap:
     def _of_inputs(self, rows: Table, columns: Array) -> _Found:
         inputs = self._black_box.anatomy.transform(rows.schema.decode(rows.points()))
         try:
-            values = np.asarray(self._explainer.shap_values(self._accepted(inputs), check_additivity=False), float)
+            with quietly("LightGBM binary"):  # shap's remark on the shape of its own result
+                values = np.asarray(self._explainer.shap_values(self._accepted(inputs), check_additivity=False), float)
         except (ValueError, TypeError, NotImplementedError) as error:
             raise self._refusal(error) from error
         base = np.ravel(self._explainer.expected_value).astype(float)
@@ -95,5 +97,5 @@ class TreeShap:
         return np.column_stack([values[:, sources == j].sum(axis=1) for j in range(len(rows.schema))])
 
     def _refusal(self, error: Exception) -> UnsupportedModelError:
-        cause = first_line(error).rstrip(".")
+        cause = first_line(error).rstrip(".!")
         return UnsupportedModelError(f"shap's TreeExplainer refuses this model: {cause}. Use ", self._way_out, ".")

@@ -51,7 +51,8 @@ def bar(result: Attribution, *, max_display: int = 12, ax: Axes | None = None) -
     if len(rest):
         ax.barh(len(shown), bars.values[rest].sum(), color=GREY, hatch=bars.hatch, edgecolor="white", linewidth=0)
         if bars.has_intervals:
-            whiskers(ax, *_ends_of_sum(bars, rest), np.array([len(shown)]))
+            lower, upper = _ends_of_sum(bars, rest)
+            whiskers(ax, lower, upper, np.array([len(shown)]))
         labels.append(_label_of_rest(bars, rest))
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_yticks(range(len(labels)), labels)
