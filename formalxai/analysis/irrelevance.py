@@ -112,5 +112,6 @@ def _decide(row: Prepared, known: Relevance, deadline: Deadline) -> Relevance:
         return Relevance(nothing, nothing, known.scope, str(error))
     except (UndecidedError, LimitError) as error:
         note = _CUT_SHORT if isinstance(error, TimeLimitError) else str(error)
-        return Relevance(relevant, irrelevant, known.scope, note)
+        if not (relevant | irrelevant).all():
+            return Relevance(relevant, irrelevant, known.scope, note)
     return Relevance(relevant, ~relevant, known.scope, row.note)

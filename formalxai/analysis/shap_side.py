@@ -49,7 +49,11 @@ def summed_by_group(scores: Attribution, rows: Table) -> Attribution:
 
 def _result(values: Array, rows: Table, method: str, seconds: float, **facts: Any) -> Attribution:
     count = len(rows)
-    usual = {"exact": np.zeros(count, bool), "work": np.zeros(count, int), "note": np.full(count, "", object)}
+    usual: dict[str, Any] = {
+        "exact": np.zeros(count, bool),
+        "work": np.zeros(count, int),
+        "note": np.full(count, "", object),
+    }
     return Attribution(
         values=values,
         lower=values,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 FILE = FilePath(written=False)
 WRITTEN_FILE = FilePath(written=True)
+WRITTEN_FOLDER = FilePath(written=True, folder=True)
 
 
 def group(*options: Decorator) -> Decorator:
@@ -75,7 +76,7 @@ run = group(
     click.option("--jobs", "n_jobs", type=int, help="Worker processes, or -1 for all cores."),
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler to run on."),
     click.option(
-        "--checkpoint", type=click.Path(), metavar="FOLDER", help="Keep finished rows here, and resume from them."
+        "--checkpoint", type=WRITTEN_FOLDER, metavar="FOLDER", help="Keep finished rows here, and resume from them."
     ),
 )
 out = click.option("--out", "-o", type=WRITTEN_FILE, help="Write here, not to the terminal.")

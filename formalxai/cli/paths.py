@@ -13,8 +13,8 @@ from formalxai.core.errors import InputError
 class FilePath(click.Path):
     """Each path is checked as it is parsed, against those before it, so that no work is lost to a mistyped one."""
 
-    def __init__(self, *, written: bool) -> None:
-        super().__init__(dir_okay=False, readable=False, path_type=Path)
+    def __init__(self, *, written: bool, folder: bool = False) -> None:
+        super().__init__(dir_okay=folder, readable=False, path_type=Path)
         self.written = written
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

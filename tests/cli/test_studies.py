@@ -37,7 +37,7 @@ def test_the_users_own_scores(run):
     assert "one of the inputs" in run(f"{COMPARE} --scores all.csv --out all.csv", status=1)
 
 
-@pytest.mark.parametrize("command", ["explain", "pairwise", "axp", "compare"])
+@pytest.mark.parametrize("command", ["explain", "pairwise", "axp", "compare --shap-explainer tree --scope model"])
 def test_an_ending_gives_its_format_or_an_error(run, command):
     line = f"{command} homes.csv --model dear.json --out"
     run(f"{line} a.tex"), run(f"{line} a.md")
@@ -57,4 +57,4 @@ def test_a_checkpoint_serves_finished_rows(run, source, monkeypatch):
     run(f"{line} --rows 1 --checkpoint kept --feature-tolerance beds=1")
     run(f"{line} --rows 1 --checkpoint kept --seed 1")
     assert len(calls) == 6
-    assert "must be a folder" in run(f"{line} --checkpoint homes.csv", status=1)
+    assert "must be a folder" in run(f"{line} --checkpoint price.skops", status=1)

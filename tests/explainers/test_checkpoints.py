@@ -194,3 +194,15 @@ def test_a_change_to_the_users_code_is_noticed(tmp_path):
     assert fx.Checkpoint(tmp_path / "kept", code=[tmp_path]).load("key")["scores"].tolist() == [0, 1, 2]
     (tmp_path / "study.py").write_text("depth = 4")
     assert fx.Checkpoint(tmp_path / "kept", code=[tmp_path]).load("key") is None
+
+
+def test_the_space_of_a_proof_is_in_the_key_and_in_the_record(tmp_path, scored):
+    data = DATA.assign(low=DATA.c < 4, high=DATA.c >= 4).drop(columns="c")
+    model = DecisionTreeClassifier(random_state=0).fit(data, CLASSES)
+    spaces = [{}, {"radius": 0.5}, {"radius": 1}, {"groups": {"c": ["low", "high"]}}]
+    spaces += [{"impossible": iter([{"a": fx.Real(low, 30)}])} for low in (20, 21, 21)]
+    found = [fx.NuShapExplainer(model, data, checkpoint=tmp_path, **space)(data[:1]) for space in spaces]
+    assert (len(scored), found[1].options["radius"], list(found[3].domains)) == (6, 0.5, ["a", "b", "c"])
+    assert fields(fx.NuShapExplainer(model, data, checkpoint=tmp_path, **spaces[3])(data[:1])) == fields(found[3])
+    with pytest.raises(fx.FormalXAIError, match="differ in radius"):
+        fx.Attribution.concat(found[1:3])
