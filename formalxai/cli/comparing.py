@@ -53,7 +53,7 @@ def compare(top: int, scores: Path | None, misleading: bool, global_plot: Path |
 
 
 def _own_scores(path: Path, inputs: "Inputs") -> Any:
-    """The scores of the chosen rows, from a file that has a line for each of those, or for each row of the table."""
+    """The scores of the chosen rows, from a file that has a line for each of those, or else for every row."""
     import numpy as np
 
     from formalxai.cli.cells import typed
@@ -66,14 +66,19 @@ def _own_scores(path: Path, inputs: "Inputs") -> Any:
             array = np.atleast_2d(np.load(path, allow_pickle=False))
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as an array: {first_line(error)}") from error
-        return array[inputs.positions] if len(array) == len(inputs.frame) else array
+        return _of_chosen_rows(array, inputs)
     names = [str(name) for name in inputs.frame]
     frame, untyped, semicolons = read_cells(path, names, None)
     header = [str(name) for name in frame]
     if header != [str(j) for j in range(len(header))]:
         frame = frame.iloc[:, match_names(names, header, str(path))]
     frame = typed(frame, str(path), inputs.decimal, semicolons, (), {}) if untyped else frame
-    return (frame.iloc[inputs.positions] if len(frame) == len(inputs.frame) else frame).to_numpy()
+    return _of_chosen_rows(frame.to_numpy(), inputs)
+
+
+def _of_chosen_rows(scores: Any, inputs: "Inputs") -> Any:
+    is_for_every_row = len(scores) == len(inputs.frame) != len(inputs.positions)
+    return scores[inputs.positions] if is_for_every_row else scores
 
 
 def _overlaps(found: "Comparison", positions: list[int]) -> "pd.DataFrame":

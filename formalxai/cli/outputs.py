@@ -60,12 +60,15 @@ class Outputs:
             self.write(readable + "\n")
 
     def scores(self, result: Attribution, positions: Sequence[int], top: int) -> None:
-        result = replace(result, row_label=object_array(positions))
+        has_rows = result.n_rows is None  # a mean over rows has none
+        if has_rows:
+            result = replace(result, row_label=object_array(positions))
         if self._form == "json":
             self.write(storage.dumps(vars(result)))
             return
         frame = result.to_frame().drop(columns="reference_label", errors="ignore")
-        frame["row"] = frame.pop("row_label")
+        if has_rows:
+            frame["row"] = frame.pop("row_label")
         self.records(frame, render(result, rows=len(result), features=top))
 
     def certify(self, oracle: "Oracle", claim: Any, time_limit: float) -> None:
