@@ -1,4 +1,5 @@
 import datetime
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,6 +125,14 @@ def test_files_of_format_2_load():
 def test_format_1_claims_no_provenance():
     old = fx.Attribution.load(FIXTURES / "nushap-format-1.json")
     assert (old.versions, old.fingerprint, old.domains, old.seconds, old.row_label) == (None,) * 5
+
+
+def test_a_pickle_without_the_later_fields_is_whole(tmp_path):
+    result = EXPLAINER(DATA)
+    for name in list(vars(result))[list(vars(result)).index("n_rows") :]:
+        del vars(result)[name]
+    pickle.loads(pickle.dumps(result))[1:].save(tmp_path / "saved.json")
+    assert np.array_equal(fx.Attribution.load(tmp_path / "saved.json").values, result.values[1:])
 
 
 HOSTILE = pd.DataFrame(
