@@ -30,6 +30,7 @@ _SMALL = {"n_estimators": 4, "max_depth": 3}
 _LIGHT = _SMALL | {
     "min_child_samples": 3,
     "verbose": -1,
+    "n_jobs": 1,
     "learning_rate": 0.6,
     "min_data_per_group": 2,
     "cat_smooth": 1,
@@ -116,7 +117,36 @@ class Case:
 
 @cache
 def case(family, task, seed):
+    """`family` is one of `FAMILIES`, or of `wider_zoo.ENTRIES`."""
+    if family not in FAMILIES:
+        return _wider_case(family, task, seed)
     (classifier, regressor), options, kind, front = FAMILIES[family]
+    space, domains, table, target = _task(family, task, seed, kind)
+    if task != "regression" and "xgboost" not in family:
+        target = np.array(["yes", "no", "maybe"])[target]
+    model = (regressor if task == "regression" else classifier)(**options)
+    model = model.set_params(random_state=seed) if "random_state" in model.get_params() else model
+    with warnings.catch_warnings(action="ignore"):
+        model = (model if front is None else make_pipeline(front(), model)).fit(table, target)
+        return Case(model, fx.import_model(model), space, domains, model.predict(space))
+
+
+def _wider_case(family, task, seed):
+    from tests import wider_zoo
+
+    entry = wider_zoo.ENTRIES[family]
+    space, domains, table, target = _task(family, task, seed, entry.kind)
+    target = np.exp(target / 4) if task == "regression" else target
+    with warnings.catch_warnings(action="ignore"):
+        model = entry.make(wider_zoo.Draft(task, seed, table, target))
+        if seeds := {name: seed for name in model.get_params() if name.endswith("random_state")}:
+            model.set_params(**seeds)
+        model.fit(table, target)
+        return Case(model, fx.import_model(model), space, domains, np.ravel(model.predict(space)))
+
+
+def _task(family, task, seed, kind):
+    """The feature space as a table and as domains, and some of its rows with their targets."""
     rng, gap = np.random.default_rng([seed, *family.encode(), *task.encode()]), [np.nan] * (kind != "plain")
     values = {"a": [0, 1, 2, 3, *gap], "b": [-1, 0, 1, 2], "c": [0, 0.1, 2.5, *gap], "d": [0, 1, 2]}
     domains = {
@@ -125,23 +155,19 @@ def case(family, task, seed):
         "c": fx.Categorical(values["c"]),
         "d": fx.Integer(0, 2),
     }
-    if kind in ("category", "text"):
-        values["d"] = [*COLOURS, np.nan]
-        domains["d"] = fx.Categorical(COLOURS, missing=True)
+    if kind in ("category", "ordered", "text", "words"):  # words are text that is never missing
+        values["d"] = COLOURS if kind == "words" else [*COLOURS, np.nan]
+        domains["d"] = fx.Categorical(values["d"])
     space = pd.DataFrame(list(product(*values.values())), columns=list(values))
-    space = space.astype({"d": pd.CategoricalDtype(COLOURS)}) if kind == "category" else space
+    if kind in ("category", "ordered"):
+        space = space.astype({"d": pd.CategoricalDtype(COLOURS, ordered=kind == "ordered")})
     codes = [pd.factorize(space[name], use_na_sentinel=False)[0] for name in space]
     truth = sum(rng.normal(size=5)[code] for code in codes) + rng.normal(size=(5, 5))[codes[0], codes[3]]
     rows = rng.integers(len(space), size=150)
     target = truth[rows] + rng.normal(size=len(rows)) / 2
     if task != "regression":
         target = pd.qcut(target, [0, 0.35, 1] if task == "binary" else 3, labels=False)
-        target = target if "xgboost" in family else np.array(["yes", "no", "maybe"])[target]
-    model = (regressor if task == "regression" else classifier)(**options)
-    model = model.set_params(random_state=seed) if "random_state" in model.get_params() else model
-    with warnings.catch_warnings(action="ignore"):
-        model = (model if front is None else make_pipeline(front(), model)).fit(space.iloc[rows], target)
-        return Case(model, fx.import_model(model), space, domains, model.predict(space))
+    return space, domains, space.iloc[rows], target
 
 
 def game_oracle(cxps):

@@ -59,7 +59,11 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         for j in range(len(point)):
             if j in space.listed:
                 values, counts = space.listed[j], np.ones(len(space.listed[j]))
-            elif model.slope[j, margin] or space.missing[j]:
+            elif j in model.stairs and space.low[j] < space.high[j]:
+                measure(space, j, schema.names[j])  # it refuses a domain that has no uniform distribution
+                low, high = model.pieces(j, space)
+                values, counts = low / 2 + high / 2, high - low + space.integer[j]
+            elif model.slope[j, margin] or j in model.stairs or space.missing[j]:
                 values = np.nan_to_num([space.low[j] / 2 + space.high[j] / 2])  # a range's mean term is its middle's
                 counts = np.array([measure(space, j, schema.names[j])])
             else:

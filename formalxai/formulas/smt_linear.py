@@ -4,7 +4,7 @@ from typing import Any
 
 from formalxai.formulas.smt import SmtFormula
 from formalxai.models.decisions import Goal
-from formalxai.models.linear import LinearModel
+from formalxai.models.linear import LinearModel, Stairs
 from formalxai.problems.problem import Problem
 
 
@@ -14,6 +14,11 @@ class LinearFormula(SmtFormula):
     def __init__(self, problem: Problem[LinearModel], *, with_certain_goals: bool = False) -> None:
         super().__init__(problem)
         self.assertions += [self.outside(box) for box in problem.impossible.boxes]
+        for j in problem.model.stairs.keys() - self.space.listed.keys():  # no float lies between two pieces
+            in_a_piece = self.make.Or(
+                self.between(j, *ends) for ends in zip(*problem.model.pieces(j, self.space), strict=True)
+            )
+            self.assertions.append(self.unless_missing(j, in_a_piece, self.make.TRUE()))
         for g, goal in enumerate(problem.goals):
             terms = [self.number(goal.gap(problem.model.intercept))]
             terms += [self._term(problem.model, goal, j) for j in range(len(self.x))]
@@ -29,4 +34,13 @@ class LinearFormula(SmtFormula):
                 term = self.make.Ite(self.among(j, [code]), self.number(gap), term)
         else:
             term = self.make.Times(self.number(goal.gap(model.slope[j])), self.x[j])
+        if j in model.stairs:
+            term = self.make.Plus(term, self._stair(model.stairs[j], goal, j))
         return self.unless_missing(j, term, self.number(goal.gap(model.missing_term[j])))
+
+    def _stair(self, stairs: Stairs, goal: Goal, j: int) -> Any:
+        *gaps, last = goal.gap(stairs.terms)
+        term = self.number(last)
+        for end, gap in zip(stairs.ends[::-1], gaps[::-1], strict=True):
+            term = self.make.Ite(self.at_most(j, end), self.number(gap), term)
+        return term

@@ -10,6 +10,7 @@ import numpy as np
 from formalxai.core.domains import LARGEST
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
+from formalxai.importers.lightgbm_categories import with_categories_of, with_pandas_categories
 from formalxai.models.base import with_unknown
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster, lightgbm_fields
@@ -30,13 +31,20 @@ _LINKS = (
 
 
 def convert(black_box: BlackBox) -> TreeEnsemble:
-    return replace(_convert(black_box, is_dense=True), specialise=partial(_for_form, black_box))
+    model = with_pandas_categories(_convert(black_box, is_dense=True), _booster(black_box))
+    return replace(model, specialise=partial(_for_form, black_box))
+
+
+def _booster(black_box: BlackBox) -> Any:
+    return black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source.booster_
 
 
 def _for_form(black_box: BlackBox, model: TreeEnsemble, schema: Schema) -> TreeEnsemble:
     """The library casts an array of integers to float32, and reads the tiny numbers of a sparse table as they are."""
     form, nodes = schema.form, model.nodes
     assert form is not None
+    if model.unlisted and form.container == "pandas":
+        return with_categories_of(model, _booster(black_box), schema)
     threshold = _convert(black_box, is_dense=False).nodes.threshold if form.container == "sparse" else nodes.threshold
     if form.container in ("array", "sparse") and all(storage.is_whole for storage in form.storages):
         is_cast = (np.abs(threshold) >= _EXACT_IN_FLOAT32) & (np.abs(threshold) < LARGEST)
@@ -50,7 +58,8 @@ def _for_form(black_box: BlackBox, model: TreeEnsemble, schema: Schema) -> TreeE
 
 
 def _convert(black_box: BlackBox, *, is_dense: bool) -> TreeEnsemble:
-    booster = black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source.booster_
+    """The model of an array, in which a category is the library's own code."""
+    booster = _booster(black_box)
     text, _, settings = booster.model_to_string().partition("\nend of trees")  # as in predict, the best rounds alone
     header, *blocks = map(lightgbm_fields, text.split("\nTree="))
     objective, *options = header.get("objective", "custom").split()
@@ -61,9 +70,7 @@ def _convert(black_box: BlackBox, *, is_dense: bool) -> TreeEnsemble:
     if getattr(black_box.source, "pred_early_stop", False):
         raise UnsupportedModelError("LightGBM's pred_early_stop cannot be imported.")
 
-    schema, codes = _schema(
-        schema_of(booster.num_feature(), black_box.labels), blocks, settings, booster.pandas_categorical
-    )
+    schema, codes = _schema(schema_of(booster.num_feature(), black_box.labels), blocks, settings)
     band, width = np.full((len(schema), 2), np.nan), int(header["num_tree_per_iteration"])
     for block in blocks:
         kind = _numbers(block, "decision_type")
@@ -77,7 +84,7 @@ def _convert(black_box: BlackBox, *, is_dense: bool) -> TreeEnsemble:
         schema=schema,
         decision=by_margins(black_box.classes, width, Regression(_LINKS[objective], scale)),
         open_ended=frozenset(codes),
-        whole_codes=frozenset(() if booster.pandas_categorical else codes),
+        whole_codes=frozenset(codes),
         base=np.zeros(width),
         **assemble([_tree(block, index % width, codes, is_dense) for index, block in enumerate(blocks)], schema, band),
     )
@@ -97,33 +104,19 @@ def _sets(block: dict[str, str]) -> dict[int, Array]:
     }
 
 
-def _schema(
-    schema: Schema, blocks: list[dict[str, str]], settings: str, pandas_categories: list[list[Any]] | None
-) -> tuple[Schema, dict[int, Array]]:
+def _schema(schema: Schema, blocks: list[dict[str, str]], settings: str) -> tuple[Schema, dict[int, Array]]:
     """The columns, and the library's code for each category of the categorical ones."""
-    import pandas as pd
-
     listed = re.search(r"^\[categorical_feature: ([\d,]*)\]", settings, re.MULTILINE)
     tested: dict[int, set[int]] = {int(j): set() for j in re.findall(r"\d+", listed[1] if listed else "")}
     for block in blocks:
         features = _numbers(block, "split_feature").tolist()
         for node, left in _sets(block).items():
             tested.setdefault(features[node], set()).update(left.tolist())
-    if pandas_categories and len(pandas_categories) != len(tested):
-        raise UnsupportedModelError(
-            "This LightGBM model does not record which columns its pandas categories belong to. "
-            "Fit it with unordered category columns, and with no other categorical features."
-        )
     columns, codes = list(schema.columns), {}
-    for rank, j in enumerate(sorted(tested)):
-        if pandas_categories:
-            values = pandas_categories[rank]
-            columns[j] = with_unknown(replace(columns[j], dtype=pd.CategoricalDtype(values)).coded(values)[0])
-            codes[j] = np.arange(len(values) + 1)
-        else:
-            columns[j] = with_unknown(columns[j].coded(sorted(tested[j]))[0])
-            codes[j] = np.array(columns[j].categories)
-    return replace(schema, columns=tuple(columns), container="pandas" if pandas_categories else schema.container), codes
+    for j in sorted(tested):
+        columns[j] = with_unknown(columns[j].coded(sorted(tested[j]))[0])
+        codes[j] = np.array(columns[j].categories)
+    return replace(schema, columns=tuple(columns)), codes
 
 
 def _tree(block: dict[str, str], margin: int, codes: dict[int, Array], is_dense: bool) -> Tree:

@@ -1,4 +1,4 @@
-"""Import scikit-learn's trees, forests, boosted trees and linear models."""
+"""Import the trees, forests, boosted trees and linear models of scikit-learn and imbalanced-learn."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +9,8 @@ from scipy.sparse import issparse
 
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, Schema, schema_of
-from formalxai.importers.pipeline_steps import encoded_column
+from formalxai.importers.tracing import encoded_column
+from formalxai.models.anatomy import has_log_link, sklearn_name
 from formalxai.models.base import ImportedModel, with_unknown
 from formalxai.models.black_box import BlackBox
 from formalxai.models.decisions import Regression, Vote, by_margins
@@ -23,7 +24,7 @@ from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assem
 def convert(black_box: BlackBox) -> ImportedModel:
     model, name = black_box.source, type(black_box.source).__name__
     if name not in _IMPORTERS:
-        raise UnsupportedModelError(f"{name} is not a model family that can be imported.")
+        raise UnsupportedModelError(f"{name} is not a model family that can be imported{_REASONS.get(name, '')}.")
     if getattr(model, "n_outputs_", 1) > 1:
         raise UnsupportedModelError(f"This {name} has several outputs.")
     return _IMPORTERS[name](black_box, schema_of(model.n_features_in_, black_box.labels))
@@ -67,6 +68,26 @@ def _gradient_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
     return TreeEnsemble(black_box=black_box, schema=schema, decision=decision, base=base, **assemble(trees, schema))
 
 
+def _adaboost(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
+    """SAMME: a tree adds its weight to the class that it predicts, and takes as much off the others together."""
+    model, classes = black_box.source, black_box.classes
+    assert classes is not None
+    trees, total = [], model.estimator_weights_.sum()
+    for estimator, weight in zip(model.estimators_, model.estimator_weights_, strict=False):  # it may stop early
+        if _IMPORTERS.get(sklearn_name(estimator) or "") is not _forest or not hasattr(estimator, "tree_"):
+            raise UnsupportedModelError(
+                f"This {type(model).__name__} boosts a {type(estimator).__name__}, whose vote does not add up. "
+                "Boost a DecisionTreeClassifier."
+            )
+        tree = _tree(estimator)
+        is_chosen = estimator.classes_[tree.values.argmax(axis=1), None] == classes
+        values = np.where(is_chosen, weight, -weight / max(len(classes) - 1, 1)) / total
+        trees.append(replace(tree, values=values[:, 1:] - values[:, :1] if len(classes) == 2 else values))
+    base = np.zeros(trees[0].values.shape[1])
+    decision = by_margins(classes, len(base))
+    return TreeEnsemble(black_box=black_box, schema=schema, decision=decision, base=base, **assemble(trees, schema))
+
+
 def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
     model, columns = black_box.source, list(schema.columns)
     categorical = [] if model.is_categorical_ is None else np.flatnonzero(model.is_categorical_).tolist()
@@ -95,7 +116,7 @@ def _histogram_boosting(black_box: BlackBox, schema: Schema) -> TreeEnsemble:
             margin=margin,
         )
 
-    link = EXP if model.loss in ("poisson", "gamma") else IDENTITY
+    link = EXP if has_log_link(model) else IDENTITY
     trees = [tree(predictor, k) for stage in model._predictors for k, predictor in enumerate(stage)]
     return TreeEnsemble(
         black_box=black_box,
@@ -118,7 +139,7 @@ def _linear(black_box: BlackBox, schema: Schema) -> LinearModel:
     return LinearModel(
         black_box=black_box,
         schema=schema,
-        decision=by_margins(black_box.classes, slope.shape[1]),
+        decision=by_margins(black_box.classes, slope.shape[1], Regression(EXP if has_log_link(model) else IDENTITY)),
         unit=FLOAT32_UNIT if model.coef_.dtype == np.float32 else FLOAT64_UNIT,
         intercept=intercept,
         slope=slope,
@@ -126,6 +147,7 @@ def _linear(black_box: BlackBox, schema: Schema) -> LinearModel:
         size_slope=np.abs(slope).max(axis=1),
         size_constant=float(np.abs(intercept).max()),
         length=len(slope),
+        monotone=not has_log_link(model),  # an exponential may wobble in its last bit
     )
 
 
@@ -155,10 +177,25 @@ _FAMILIES: dict[str, Callable[[BlackBox, Schema], ImportedModel]] = {
     "HistGradientBoosting": _histogram_boosting,
     "SGD": _linear,
 }
-_LINEAR = ("LogisticRegression", "RidgeClassifier", "Ridge", "Lasso", "ElasticNet")
+_LINEAR = ("LogisticRegression", "RidgeClassifier", "Ridge", "Lasso", "ElasticNet", "Lars", "LassoLars")
+_OTHER_LINEAR = (
+    *("LinearRegression", "LinearSVC", "LinearSVR", "Perceptron", "LinearDiscriminantAnalysis"),
+    *("PoissonRegressor", "GammaRegressor", "TweedieRegressor"),
+    *("BayesianRidge", "ARDRegression", "HuberRegressor", "QuantileRegressor", "TheilSenRegressor", "LassoLarsIC"),
+)
 _IMPORTERS = (
     {family + task: importer for family, importer in _FAMILIES.items() for task in ("Classifier", "Regressor")}
     | {name + tuned: _linear for name in _LINEAR for tuned in ("", "CV")}
-    | dict.fromkeys(("LinearRegression", "LinearSVC", "LinearSVR", "Perceptron"), _linear)
+    | dict.fromkeys(_OTHER_LINEAR, _linear)
+    | dict.fromkeys(("AdaBoostClassifier", "RUSBoostClassifier"), _adaboost)
+    | {"BalancedRandomForestClassifier": _forest}
     | dict.fromkeys(("SVC", "SVR"), _support_vectors)
 )
+_REASONS = {
+    "AdaBoostRegressor": ": it takes a weighted median of its trees, which is no sum",
+    "QuadraticDiscriminantAnalysis": ": it multiplies features. LinearDiscriminantAnalysis can be",
+    "CalibratedClassifierCV": (
+        " while it averages several calibrated models. Fit it with ensemble=False, or around a FrozenEstimator"
+    ),
+    **dict.fromkeys(("StackingClassifier", "StackingRegressor"), ": its final estimator gets other models' answers"),
+}

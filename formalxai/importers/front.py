@@ -1,31 +1,74 @@
 """The steps in front of a model, as a function from the user's points to the model's."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from formalxai.core.forms import FLOAT64, largest, plain_storage
 from formalxai.core.schema import Array, Schema
 from formalxai.core.tables import Table, read_table
+from formalxai.importers.tracing import Trace
 from formalxai.models.anatomy import Anatomy
+from formalxai.models.limits import Limits
 
 _PROBES = 64
+_SMALL_INTEGERS = (
+    2**7 - 1,
+    2**8 - 1,
+    2**15 - 1,
+    2**16 - 1,
+)  # the tops of the types that NumPy turns into narrow floats
 
 
 @dataclass(frozen=True)
 class Front:
-    """Preprocessing in which each input of the model depends on one column, and never falls as a number rises."""
+    """Preprocessing in which each input of the model depends on one column. It is monotone in a number, or
+    constant in each of its bins."""
 
     anatomy: Anatomy
     schema: Schema  # of the user's columns
     asked: Schema  # the same columns, in the form in which the steps are handed them
     inputs: Schema  # of the model's
-    sources: Array  # for each input of the model, the user's column
+    traces: tuple[Trace, ...]  # for each input of the model
+    bin_edges: dict[int, list[float]]
+    limits: Limits
     takes_missing: Array
     open_ended: frozenset[int]
     whole_codes: frozenset[int]
-    clips: bool
+    unlisted: frozenset[int]
     whole_numbers: frozenset[int] = frozenset()  # integer columns that cannot turn into floats unnoticed
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each input of the model, the user's column."""
+        return np.array([trace.source for trace in self.traces])
+
+    @property
+    def signs(self) -> Array:
+        """For each input of the model, -1 if it falls as the user's number rises, else 1."""
+        return np.array([trace.sign for trace in self.traces])
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the steps may hide, at nearly every point, that they compute in another precision."""
+        return bool(self.in_state("binned", "bent").any())
+
+    def in_state(self, *states: str) -> Array:
+        return np.array([trace.state in states for trace in self.traces])
+
+    def ordinary_points(self, count: int) -> Array:
+        """Copies of a point that the steps accept: 0, or the first category, wherever that will do."""
+        return np.tile(self.limits.ordinary, (count, 1))
+
+    def inputs_if_missing(self) -> Array:
+        """The model's inputs where every column is missing that may be."""
+        return np.asarray(self.transform(np.where(self.takes_missing, np.nan, self.ordinary_points(1)))[0])
+
+    def naming_inputs(self) -> "Front":
+        """The same steps, with every category that they hand on listed in `inputs`."""
+        points = np.vstack([self.probes(), np.where(self.takes_missing, np.nan, self.ordinary_points(1))])
+        return replace(self, inputs=replace(self.output(points).schema, form=None))
 
     def output(self, points: Array) -> Table:
         """What the model is handed for these points, by the pipeline's own arithmetic."""
@@ -36,23 +79,24 @@ class Front:
         return self.output(points).points()
 
     def is_sparse(self) -> bool:
-        return hasattr(self.anatomy.transform(self.asked.decode(np.zeros((1, len(self.schema))))), "nnz")
+        return hasattr(self.anatomy.transform(self.asked.decode(self.ordinary_points(1))), "nnz")
 
     def inputs_at(self, feature: int, values: Array) -> Array:
         """The model's inputs for some values of one column."""
-        points = np.zeros((len(values), len(self.schema)))
+        points = self.ordinary_points(len(values))
         points[:, feature] = values
         return self.transform(points)
 
     def held(self, points: Array) -> Array:
-        """The nearest points that the form can hold."""
-        form = self.asked.form
+        """The nearest points that the form can hold, and that are within the limits."""
+        form, points = self.asked.form, points.clip(self.limits.low, self.limits.high)
         if form is None:
             return points
         points = self._without_unread(points)
         points = self.asked.rounded(points.clip(-largest(form.precision), largest(form.precision)))
         for j in self.whole_numbers:
             whole = np.rint(points[:, j]).clip(*form.storages[j].limits)
+            whole = whole.clip(np.ceil(self.limits.low[j]), np.floor(self.limits.high[j]))
             points[:, j] = np.nan_to_num(whole) if form.storages[j].is_plain else whole
         return points
 
@@ -74,6 +118,7 @@ class Front:
         counts = {j: len(self.schema.columns[j].categories or ()) for j in self.schema.categorical}
         points = np.zeros((max([_PROBES, *counts.values()]), len(self.schema)))
         points[:, self._numbers()] = np.random.default_rng(0).uniform(0, 100, (len(points), len(self._numbers())))
+        points = np.where(self.limits.exceeded(points), self.limits.ordinary, points)
         for j, count in counts.items():
             points[:, j] = np.arange(len(points)) % count
         return replace(self, whole_numbers=self.integer_columns()).held(points)
@@ -82,16 +127,20 @@ class Front:
         """Whether the steps give the same inputs, to the last bit, in the forms of both."""
         if not np.array_equal(self.takes_missing, other.takes_missing):
             return False
-        tables = self.probes(), np.where(self.takes_missing, np.nan, 0)[None]
+        tables = self.probes(), np.where(self.takes_missing, np.nan, self.ordinary_points(1))
         return all(np.array_equal(self.transform(p), other.transform(p), equal_nan=True) for p in tables)
 
     def minds_fractions(self) -> bool:
         """Whether the inputs for whole numbers change once their columns hold floats."""
         if not (integers := sorted(self.integer_columns())):
             return False
+        assert self.asked.form is not None
+        storages = self.asked.form.storages
+        if self.is_coarse and any(storages[j].limits[1] in _SMALL_INTEGERS for j in integers):
+            return True
         points = self.probes()
         fractional = np.vstack([points, points[:1]])
-        fractional[-1, integers] = 0.5
+        fractional[-1, integers] = (self.limits.ordinary + 0.5).clip(self.limits.low, self.limits.high)[integers]
         return not np.array_equal(self.transform(points), self.transform(fractional)[:-1], equal_nan=True)
 
     def _without_unread(self, points: Array) -> Array:

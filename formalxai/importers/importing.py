@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from formalxai.core.errors import LimitError, UnsupportedModelError
-from formalxai.importers import from_lightgbm, from_sklearn, from_xgboost
+from formalxai.importers import committees, from_catboost, from_lightgbm, from_sklearn, from_xgboost
 from formalxai.importers.loading import load_model
 from formalxai.importers.pipeline_folding import fold_pipeline
 from formalxai.importers.pipeline_steps import accepted
 from formalxai.importers.selfcheck import check_import
+from formalxai.importers.wrappers import with_moved_decision
 from formalxai.models.anatomy import library_of
 from formalxai.models.base import AS_SAMPLE, ImportedModel
 from formalxai.models.black_box import BlackBox
@@ -22,11 +23,13 @@ from formalxai.models.truth_table import TruthTable
 
 Model: TypeAlias = ImportedModel | BlackBox
 
-_WRAPPER_LIBRARIES = ("sklearn",)  # whose pipelines and searches predict just as `Anatomy` takes them to
+_WRAPPER_LIBRARIES = ("sklearn", "imblearn")  # whose wrappers predict just as `Anatomy` takes them to
 
 # By the top-level package that a model's class comes from.
 IMPORTERS: dict[str, Callable[[BlackBox], ImportedModel]] = {
     "sklearn": from_sklearn.convert,
+    "imblearn": from_sklearn.convert,
+    "catboost": from_catboost.convert,
     "xgboost": from_xgboost.convert,
     "lightgbm": from_lightgbm.convert,
 }
@@ -103,11 +106,15 @@ def _convert(black_box: BlackBox) -> ImportedModel:
     if foreign := [wrapper for wrapper in anatomy.wrappers if library_of(wrapper) not in _WRAPPER_LIBRARIES]:
         raise UnsupportedModelError(f"{type(foreign[0]).__name__} is not a model family that can be imported.")
     if anatomy.wrappers:
-        inner = _convert(BlackBox(anatomy.final))
+        inner = with_moved_decision(_convert(BlackBox(anatomy.final)), anatomy)
         return fold_pipeline(black_box, inner) if anatomy.steps else replace(inner, black_box=black_box)
     if not black_box.is_estimator or _library(source) not in IMPORTERS:
         kind = type(source).__name__ if black_box.is_estimator else "A function"
         raise UnsupportedModelError(f"{kind} is not a model family that can be imported.")
+    if type(source).__name__ in committees.NAMES:
+        return committees.convert(black_box, _convert)
     model = IMPORTERS[_library(source)](black_box)
+    if len(model.takes_missing):
+        return model
     takes_missing = bool(accepted(black_box, model.schema, {0: np.nan}))
     return replace(model, takes_missing=np.full(len(model.schema), takes_missing))

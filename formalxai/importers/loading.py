@@ -32,6 +32,8 @@ _TRUSTED = re.compile(
     r"""numpy\.dtype | collections\.(OrderedDict|defaultdict) | functools\.partial
     | (xgboost\.core|lightgbm\.basic)\.Booster
     | (xgboost\.sklearn\.XGB(RF)?|lightgbm\.sklearn\.LGBM)(Classifier|Regressor)
+    | imblearn\.(pipeline\.Pipeline|(ensemble|combine|(over|under)_sampling)\.[\w.]+\.[A-Z]\w+)
+    | scipy\.interpolate\._interpolate\.interp1d
     | sklearn\.(
         tree\._tree\.Tree | ensemble\._hist_gradient_boosting\.\w+\.(TreePredictor|_BinMapper) | _loss\.\w+\.[A-Z]\w+
         | utils\.validation\.check_array | compose\._column_transformer\.(make_column_selector|_RemainderColsList)
@@ -62,8 +64,10 @@ def load_model(path: PathLike, *, allow_pickle: bool = False) -> Any:
 def _load(path: Path, allow_pickle: bool) -> Any:
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
     if content.startswith(b"{"):
+        if b'"features_info"' in content and b'"gradient_booster"' not in content:
+            return trial.load(path, "catboost")
         if b"learner" not in content:
-            raise InputError(f"{path} is not a model saved by XGBoost.")
+            raise InputError(f"{path} is not a model saved by XGBoost or CatBoost.")
         return xgboost_files.load(content)
     if content.startswith((b"tree\n", b"tree\r\n")):
         return lightgbm_files.load(content)

@@ -8,13 +8,16 @@ import numpy as np
 from formalxai.core.domains import LARGEST
 from formalxai.core.errors import UnsupportedModelError, first_line
 from formalxai.core.schema import Array, Schema
+from formalxai.importers.bins import bins_of, with_thresholds
 from formalxai.importers.front import Front
 from formalxai.importers.pipeline_steps import read_front, takes_missing
 from formalxai.importers.selfcheck import check_import
+from formalxai.importers.tracing import NUMBERS
 from formalxai.models.base import ImportedModel
 from formalxai.models.black_box import BlackBox
+from formalxai.models.curves import float_of, halfway, rank_of
 from formalxai.models.guard import quietly
-from formalxai.models.linear import LinearModel
+from formalxai.models.linear import LinearModel, Stairs
 from formalxai.models.nodes import Nodes, directions
 from formalxai.models.rounding import FLOAT32_UNIT
 from formalxai.models.trees import TreeEnsemble, membership
@@ -32,14 +35,19 @@ def fold_pipeline(black_box: BlackBox, inner: ImportedModel) -> ImportedModel:
 def _for_form(inner: ImportedModel, usual: Front, model: ImportedModel, schema: Schema) -> ImportedModel:
     """A scaler computes in the precision of its input, and an imputer or an encoder may tell None from NaN."""
     assert schema.form is not None
-    if schema.form.key == model.schema.default_form.key:
+    if schema.form.key == model.schema.default_form.key and not usual.unlisted:
         return model
+    if usual.unlisted:  # now their categories are known
+        columns = (schema.columns[j] if j in usual.unlisted else own for j, own in enumerate(usual.schema.columns))
+        named = replace(usual.schema, columns=tuple(columns))
+        usual = replace(usual, schema=named, open_ended=usual.open_ended - usual.unlisted)
     try:
         with quietly():
-            front = replace(usual, asked=schema, takes_missing=takes_missing(model.black_box, schema))
+            missing = takes_missing(model.black_box, schema, usual.limits.ordinary)
+            front = replace(usual, asked=schema, takes_missing=missing)
             if front.minds_fractions():
                 front = replace(front, whole_numbers=front.integer_columns())
-            elif front.computes_like(usual) and _behind(inner, front) is _behind(inner, usual):
+            elif _changes_nothing(inner, front, usual):
                 return model
             found = _folded(model.black_box, inner, front)
             check_import(found, schema, partial(_without_overflow, replace(front, whole_numbers=found.whole_numbers)))
@@ -50,6 +58,12 @@ def _for_form(inner: ImportedModel, usual: Front, model: ImportedModel, schema: 
             "Convert the numbers to float64."
         ) from error
     return found
+
+
+def _changes_nothing(inner: ImportedModel, front: Front, usual: Front) -> bool:
+    if inner.unlisted or (front.is_coarse and front.asked.precision is not None):
+        return False
+    return front.computes_like(usual) and _behind(inner, front) is _behind(inner, usual)
 
 
 def _behind(inner: ImportedModel, front: Front) -> ImportedModel:
@@ -63,7 +77,13 @@ def _without_overflow(front: Front, points: Array) -> Array:
 
 
 def _folded(black_box: BlackBox, inner: ImportedModel, front: Front) -> ImportedModel:
+    if inner.unlisted:
+        front = front.naming_inputs()
     inner = _behind(inner, front)
+    if inner.limits is not None:
+        raise UnsupportedModelError(
+            "Steps with a limited range cannot be followed inside a member. Move them in front."
+        )
     if inner.whole_numbers:  # the steps hand on integers as they are
         front = replace(front, whole_numbers=front.integer_columns())
     return replace(
@@ -73,6 +93,8 @@ def _folded(black_box: BlackBox, inner: ImportedModel, front: Front) -> Imported
         takes_missing=front.takes_missing,
         open_ended=front.open_ended,
         whole_codes=front.whole_codes,
+        unlisted=front.unlisted,
+        limits=front.limits if front.limits.features.any() else None,
         piped=True,
     )
 
@@ -84,13 +106,24 @@ def _fold(inner: ImportedModel, front: Front) -> ImportedModel:
 
 @_fold.register
 def _trees(inner: TreeEnsemble, front: Front) -> TreeEnsemble:
-    return replace(inner, nodes=_nodes(inner, front), whole_numbers=front.whole_numbers)
+    if inner.sparse_is_missing and front.is_sparse():
+        if not np.isnan(inner.nodes.band).all():
+            raise UnsupportedModelError("This XGBoost model has both a sparse input and a missing marker.")
+        band = np.zeros_like(inner.nodes.band)  # a sparse matrix leaves out its zeros
+        inner = replace(inner, nodes=inner.nodes._replace(band=band))
+    folded = replace(inner, nodes=_nodes(inner, front), whole_numbers=front.whole_numbers)
+    return with_thresholds(folded, inner, front)
 
 
 @_fold.register
 def _linear(inner: LinearModel, front: Front) -> LinearModel:
-    if front.clips:
-        raise UnsupportedModelError("A scaler with clip=True makes a linear model non-linear.")
+    for trace in front.traces:
+        if trace.state == "bent" or (trace.state in NUMBERS and front.limits.features[trace.source]):
+            raise UnsupportedModelError(
+                f"{trace.bent_by or 'A step'} makes this linear model non-linear in "
+                f"{front.schema.names[trace.source]!r}, and is followed only before trees or bins. "
+                "To explain the model in the columns that it gets, pass the final estimator."
+            )
     # Narrow floats only add roundings, which the slack covers. The terms themselves are read in float64.
     narrow, front, unit = front, front.in_float64(), inner.unit
     if narrow.asked.precision is not None and not narrow.computes_like(front):
@@ -99,10 +132,17 @@ def _linear(inner: LinearModel, front: Front) -> LinearModel:
         unit = max(unit, FLOAT32_UNIT)
     width, categorical = len(front.schema), list(front.schema.categorical)
     owns = front.sources == np.arange(width)[:, None]
-    points = np.array([np.zeros(width), np.full(width, _FAR), np.where(front.takes_missing, np.nan, 0)])
+    is_sloped, points = front.in_state(*NUMBERS), front.ordinary_points(2)
+    points[1, front.sources[is_sloped]] = _FAR
     points[1, categorical] = 0
-    origin, far, missing = front.transform(points)
-    gain, size = (far - origin) / _FAR, np.maximum(np.abs(origin), np.abs(missing))
+    (origin, far), missing = front.transform(points), front.inputs_if_missing()
+    gain, size = np.where(is_sloped, far - origin, 0) / _FAR, np.maximum(np.abs(origin), np.abs(missing))
+    if inner.stairs or inner.category_terms or inner.missing_term.any():
+        raise UnsupportedModelError("Linear members with steps of their own cannot be followed behind further steps.")
+    stairs = {}
+    for feature, bins in bins_of(narrow).items():
+        stairs[feature] = Stairs(bins.ends, (bins.values - origin[bins.inputs]) @ inner.slope[bins.inputs])
+        size[bins.inputs] = np.maximum(size[bins.inputs], np.abs(bins.values).max(axis=0))
     terms = {}
     for feature in categorical:
         inputs = front.inputs_at(feature, np.arange(len(front.schema.columns[feature].categories or ())))
@@ -114,6 +154,8 @@ def _linear(inner: LinearModel, front: Front) -> LinearModel:
         slope=(owns * gain) @ inner.slope,
         missing_term=(owns * (missing - origin)) @ inner.slope,
         category_terms=terms,
+        stairs=stairs,
+        whole_numbers=narrow.whole_numbers if stairs else frozenset(),
         size_slope=(owns * np.abs(gain)) @ inner.size_slope,
         size_constant=inner.size_constant + 2 * float(size @ inner.size_slope),
         monotone=inner.monotone and bool(((owns * gain != 0).sum(axis=1) <= 1).all()),
@@ -121,21 +163,19 @@ def _linear(inner: LinearModel, front: Front) -> LinearModel:
 
 
 def _nodes(inner: TreeEnsemble, front: Front) -> Nodes:
+    """The nodes of `inner`, over the user's columns. Only the tests of bins are still to be rewritten."""
     nodes, tests = inner.nodes, inner.tests_by_feature
-    if inner.sparse_is_missing and front.is_sparse():
-        if not np.isnan(nodes.band).all():
-            raise UnsupportedModelError("This XGBoost model has both a sparse input and a missing marker.")
-        nodes = nodes._replace(band=np.zeros_like(nodes.band))  # a sparse matrix leaves out its zeros
-    nan_left, members = nodes.nan_left.copy(), dict[int, Array]()
-    at_nan = front.transform(np.where(front.takes_missing, np.nan, 0)[None])[0]
+    nan_left, members, at_nan = nodes.nan_left.copy(), dict[int, Array](), front.inputs_if_missing()
     for j, which in enumerate(tests):
         nan_left[which] = directions(nodes, which, at_nan[j : j + 1])[:, 0]
     for feature in front.schema.categorical:
         inputs = front.inputs_at(feature, np.arange(len(front.schema.columns[feature].categories or ())))
         for j in np.flatnonzero(front.sources == feature).tolist():
-            members |= dict(zip(tests[j].tolist(), directions(nodes, tests[j], inputs[:, j].copy()), strict=True))
+            members |= inner.sides(j, inputs[:, j])
 
-    numeric = [j for j, which in enumerate(tests) if len(which) and front.sources[j] not in front.schema.categorical]
+    nodes = _mirrored(nodes._replace(nan_left=nan_left), front.signs < 0)
+    is_number = ~np.isin(front.sources, front.schema.categorical) & ~front.in_state("binned")
+    numeric = [j for j, which in enumerate(tests) if len(which) and is_number[j]]
     edges = {
         j: np.append(nodes.threshold[tests[j]], [np.nextafter(nodes.band[j, 0], -np.inf), nodes.band[j, 1]])
         for j in numeric
@@ -159,11 +199,25 @@ def _nodes(inner: TreeEnsemble, front: Front) -> Nodes:
     for j in unbanded:
         band_left[tests[j]] = band[front.sources[j], 0] <= threshold[tests[j]]
     categories = membership(members, len(threshold), front.schema)
-    return Nodes(*nodes[:3], front.sources[nodes.feature], threshold, nan_left, band_left, *categories, band)
+    return Nodes(*nodes[:3], front.sources[nodes.feature], threshold, nodes.nan_left, band_left, *categories, band)
+
+
+def _mirrored(nodes: Nodes, falls: Array) -> Nodes:
+    """The same tests, of the negatives of the inputs that are marked."""
+    turned = falls[nodes.feature] & (nodes.left >= 0)
+    return nodes._replace(
+        left=np.where(turned, nodes.right, nodes.left),
+        right=np.where(turned, nodes.left, nodes.right),
+        threshold=np.where(turned, np.nextafter(-nodes.threshold, -np.inf), nodes.threshold),
+        nan_left=nodes.nan_left ^ turned,
+        band_left=nodes.band_left ^ turned,
+        band=np.where(falls[:, None], -nodes.band[:, ::-1], nodes.band),
+    )
 
 
 def _last_at_most(front: Front, edges: dict[int, Array]) -> dict[int, Array]:
-    """For each input and edge, the largest float that the pipeline turns into at most that edge.
+    """For each input and edge, the largest float that the pipeline turns into at most that edge, once a
+    falling input is negated.
 
     Bisection over the floats themselves makes this exact, where inverting a scaler's formula would be off by a few
     roundings. Edges of different columns share a row, so each step is one call of the pipeline.
@@ -178,19 +232,15 @@ def _last_at_most(front: Front, edges: dict[int, Array]) -> dict[int, Array]:
     counts = [len(part) for part in rows]
     row, inputs = np.concatenate(rows), np.repeat(list(distinct), counts)
     edge = np.concatenate([values for values, _ in distinct.values()])
-
-    def as_float(rank: Array) -> Array:
-        return np.asarray(np.sign(rank) * np.abs(rank).view(np.float64))
-
-    top = int(np.float64(LARGEST).view(np.int64))
-    low, high, points = np.full(len(edge), -top - 1), np.full(len(edge), top + 1), np.zeros((filled.max(), len(filled)))
+    top, columns, signs = int(rank_of(LARGEST)), front.sources[inputs], front.signs[inputs]
+    low, high, points = np.full(len(edge), -top - 1), np.full(len(edge), top + 1), front.ordinary_points(filled.max())
     low[edge >= _BEYOND] = top  # these need no search, which would take narrow floats to where they overflow
     high[~(edge > -_BEYOND)] = -top
     while (open_ := low + 1 < high).any():
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        points[row, front.sources[inputs]] = np.where(open_, as_float(middle), 0)
-        under = front.transform(front.held(points))[row, inputs] <= edge
+        middle = halfway(low, high)
+        points[row, columns] = np.where(open_, float_of(middle), front.limits.ordinary[columns])
+        under = signs * front.transform(front.held(points))[row, inputs] <= edge
         low, high = np.where(open_ & under, middle, low), np.where(open_ & ~under, middle, high)
-    found = np.where(low < -top, -np.inf, np.where(low == top, np.inf, as_float(low)))
+    found = np.where(low < -top, -np.inf, np.where(low == top, np.inf, float_of(low)))
     parts = np.split(found, np.cumsum(counts)[:-1])
     return {j: part[inverse] for (j, (_, inverse)), part in zip(distinct.items(), parts, strict=True)}

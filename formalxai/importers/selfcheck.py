@@ -17,6 +17,9 @@ def check_import(
 ) -> None:
     """With a `schema` the library is asked in its form, about the probes that `held` makes fit for it."""
     points, black_box, schema = held(_probes(model)), model.black_box, schema or model.schema
+    points = points[~model.decision.overflows(model.margins(points))]
+    if not len(points):  # the user's own rows are still held against the model
+        return
     name = type(black_box.anatomy.final).__name__
     try:
         theirs = black_box.outputs(points, schema, model.decision.checked_output)
@@ -37,6 +40,8 @@ def _probes(model: ImportedModel) -> Array:
     points = model.sharpen_probes(points, rng)
     odd = rng.random(points.shape) < rng.choice([0, 0, 0.05, 0.5], size=(_PROBES, 1))
     points[odd] = 0
+    if model.limits is not None:
+        points = np.where(model.limits.exceeded(points), model.limits.ordinary, points)
     for j in model.schema.categorical:
         points[:, j] = rng.integers(len(model.known(j)), size=_PROBES)
     points[odd & model.takes_missing & (rng.random(points.shape) < 0.5)] = np.nan

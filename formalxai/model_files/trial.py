@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from formalxai.core.errors import require
+from formalxai.model_files import catboost_files
 from formalxai.model_files.objects import predict_once, restored
 from formalxai.model_files.structure import expect
+from formalxai.models.anatomy import Anatomy, library_of
 
 
 def load(path: Path, kind: str) -> Any:
@@ -24,16 +25,18 @@ def load(path: Path, kind: str) -> Any:
 def _load(path: Path, kind: str) -> Any:
     import joblib
 
-    return _catboost(path) if kind == "catboost" else restored(lambda: joblib.load(path), str(path))
+    return catboost_files.load(path) if kind == "catboost" else restored(lambda: joblib.load(path), str(path))
 
 
-def _catboost(path: Path) -> Any:
-    catboost = require("catboost", "catboost")
-    has_classes = len(catboost.CatBoost().load_model(os.fspath(path)).classes_) > 0
-    estimator = catboost.CatBoostClassifier() if has_classes else catboost.CatBoostRegressor()
-    return estimator.load_model(os.fspath(path))
+def _try(path: Path, kind: str) -> None:
+    model = _load(path, kind)
+    with suppress(Exception):
+        predict_once(model)
+    final = Anatomy.of(model).final
+    if library_of(final) == "catboost":
+        catboost_files.exercise(final)
 
 
 if __name__ == "__main__":
     with suppress(Exception):
-        predict_once(_load(Path(sys.argv[1]), sys.argv[2]))
+        _try(Path(sys.argv[1]), sys.argv[2])

@@ -17,6 +17,11 @@ from formalxai.core.schema import Array, plain
 
 SEVERAL_OUTPUTS = "The model has several outputs. Pass a function that returns one of them."
 
+VOTES = "votes"  # an output for our own checks: each class's share of the final estimator's votes
+
+THRESHOLDS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
+CALIBRATION, TRANSFORMED_TARGET = "CalibratedClassifierCV", "TransformedTargetRegressor"
+
 # What makes a library's `predict` return the margin.
 _MARGIN_KEYWORDS: dict[str, dict[str, Any]] = {
     "xgboost": {"output_margin": True},
@@ -36,23 +41,54 @@ def _open_pipeline(model: Any) -> Opened | None:
     if not isinstance(getattr(model, "steps", None), list | tuple):
         return None
     *steps, last = (step for _, step in model.steps)
-    return Opened([inner for step in steps for inner in _transformers(step)], last)
+    return Opened([inner for step in steps for inner in transformers_in(step)], last)
 
 
 def _open_search(model: Any) -> Opened | None:
     return Opened([], model.best_estimator_) if hasattr(model, "best_estimator_") else None
 
 
-_OPENERS: tuple[Callable[[Any], Opened | None], ...] = (_open_pipeline, _open_search)
+def _open_frozen(model: Any) -> Opened | None:
+    return Opened([], model.estimator) if sklearn_name(model) == "FrozenEstimator" else None
 
 
-def _transformers(step: Any) -> Iterator[Any]:
+def _open_threshold(model: Any) -> Opened | None:
+    if sklearn_name(model) not in THRESHOLDS:
+        return None
+    return Opened([], getattr(model, "estimator_", model.estimator))  # around a fitted model it needs no fitting
+
+
+def _open_calibration(model: Any) -> Opened | None:
+    """One that averages several calibrated models is a model of its own."""
+    if sklearn_name(model) != CALIBRATION or len(getattr(model, "calibrated_classifiers_", ())) != 1:
+        return None
+    return Opened([], model.calibrated_classifiers_[0].estimator)
+
+
+def _open_transformed_target(model: Any) -> Opened | None:
+    is_fitted = sklearn_name(model) == TRANSFORMED_TARGET and hasattr(model, "regressor_")
+    return Opened([], model.regressor_) if is_fitted else None
+
+
+_OPENERS: tuple[Callable[[Any], Opened | None], ...] = (
+    _open_frozen,  # first, since it passes for whatever it holds
+    _open_pipeline,
+    _open_search,
+    _open_threshold,
+    _open_calibration,
+    _open_transformed_target,
+)
+
+
+def transformers_in(step: Any) -> Iterator[Any]:
     """The parts of a step that act when the model predicts. A resampler acts only when it is fitted."""
     if step is None or isinstance(step, str) or hasattr(step, "fit_resample"):
         return
-    if library_of(step) == "sklearn" and type(step).__name__ == "Pipeline":
+    if sklearn_name(step) == "FrozenEstimator":
+        yield from transformers_in(step.estimator)
+    elif library_of(step) in ("sklearn", "imblearn") and type(step).__name__ == "Pipeline":
         for _, inner in step.steps:
-            yield from _transformers(inner)
+            yield from transformers_in(inner)
     else:
         yield step
 
@@ -62,7 +98,7 @@ class Anatomy:
     """A model, taken apart. A table passes through `steps` in turn, and `final` predicts on what comes out."""
 
     source: Any
-    wrappers: tuple[Any, ...]  # the pipelines and searches around `final`, outermost first
+    wrappers: tuple[Any, ...]  # the pipelines, searches and so on around `final`, outermost first
     steps: tuple[Any, ...]
     final: Any
 
@@ -79,6 +115,11 @@ class Anatomy:
     def first(self) -> Any:
         """The part that is handed the user's table."""
         return self.steps[0] if self.steps else self.final
+
+    @property
+    def movers(self) -> list[Any]:
+        """The wrappers that make another prediction of what `final` answers, outermost first."""
+        return [part for part in self.wrappers if sklearn_name(part) in (*THRESHOLDS, CALIBRATION, TRANSFORMED_TARGET)]
 
     @property
     def is_regressor(self) -> bool:
@@ -128,10 +169,23 @@ class Anatomy:
     def margin(self) -> Callable[[Any], Any] | None:
         """The function from a table to the model's margins, if it has any."""
         if library_of(self.final) in _MARGIN_KEYWORDS:
-            return partial(self._predict_with, _MARGIN_KEYWORDS[library_of(self.final)])
-        if library_of(self.final) == "sklearn" and getattr(self.final, "loss", None) in ("poisson", "gamma"):
+            return partial(self._ask_final, "predict", **_MARGIN_KEYWORDS[library_of(self.final)])
+        if library_of(self.final) == "sklearn" and hasattr(self.final, "_linear_predictor"):
+            return partial(self._ask_final, "_linear_predictor")
+        if has_log_link(self.final):
             return self._log_of_prediction
+        if self.movers and self.is_regressor:
+            return partial(self._ask_final, "predict")
+        if self.movers and hasattr(self.final, "decision_function"):
+            return partial(self._ask_final, "decision_function")
         return getattr(self.source, "decision_function", None)
+
+    def votes(self, table: Any) -> Any:
+        """The output `VOTES`. No calibration has touched it, and a hard vote has it too."""
+        if getattr(self.final, "voting", None) != "hard":
+            return self._ask_final("predict_proba", table)
+        ballots = np.eye(len(self.final.classes_))[self._ask_final("transform", table)]
+        return np.average(ballots, axis=1, weights=self.final._weights_not_none)
 
     def transform(self, table: Any) -> Any:
         """What `final` is handed for this table."""
@@ -142,18 +196,19 @@ class Anatomy:
     def check_fitted(self) -> None:
         if library_of(self.final) == "catboost":
             fitted = self.final.is_fitted()
-        elif library_of(self.final) in ("sklearn", "xgboost", "lightgbm") and hasattr(self.final, "fit"):
+        elif library_of(self.final) in ("sklearn", "imblearn", "xgboost", "lightgbm") and hasattr(self.final, "fit"):
             fitted = _is_fitted(self.final)
         else:
             return
         if not fitted:
             raise InputError(f"This {type(self.source).__name__} is not fitted. Call its fit method first.")
 
-    def _predict_with(self, keywords: dict[str, Any], table: Any) -> Any:
-        return self.final.predict(self.transform(table), **keywords)  # a search would not pass the keywords on
+    def _ask_final(self, method: str, table: Any, **keywords: Any) -> Any:
+        """A search would not pass keywords on, and a calibration has no margin to give."""
+        return getattr(self.final, method)(self.transform(table), **keywords)
 
     def _log_of_prediction(self, table: Any) -> Any:
-        return np.log(self.source.predict(table))
+        return np.log(self._ask_final("predict", table))
 
     def _recorded_names(self) -> list[Any]:
         attribute = "feature_names_" if library_of(self.first) == "catboost" else "feature_names_in_"
@@ -166,6 +221,18 @@ class Anatomy:
 def library_of(part: Any) -> str:
     """The package that an object's class comes from."""
     return type(part).__module__.partition(".")[0]
+
+
+def sklearn_name(part: Any) -> str | None:
+    """The name of an object's class, if that is one of scikit-learn's own. A subclass might do anything."""
+    return type(part).__name__ if library_of(part) == "sklearn" else None
+
+
+def has_log_link(estimator: Any) -> bool:
+    """Whether this is a regressor of scikit-learn's that predicts the exponential of its margin."""
+    if sklearn_name(estimator) in ("PoissonRegressor", "GammaRegressor", "TweedieRegressor"):
+        return type(estimator._base_loss.link).__name__ == "LogLink"
+    return library_of(estimator) == "sklearn" and getattr(estimator, "loss", None) in ("poisson", "gamma")
 
 
 def _is_fitted(estimator: Any) -> bool:

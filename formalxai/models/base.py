@@ -17,6 +17,7 @@ from formalxai.core.similarity import Operator
 from formalxai.models.black_box import BlackBox
 from formalxai.models.decisions import Decision, Goal
 from formalxai.models.guard import Answers, GuardedReader, Reading
+from formalxai.models.limits import Limits
 from formalxai.models.rounding import FLOAT64_UNIT
 
 AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
@@ -41,6 +42,9 @@ class ImportedModel(GuardedReader):
     whole_numbers: frozenset[int] = frozenset()  # integer columns for which the import holds on whole numbers alone
     # Where the library's arithmetic depends on the form of its table: (import, schema) → that form's import.
     specialise: Callable[[Any, Schema], Any] | None = None
+    # Features whose categories only the user's table can name. With any, `specialise` depends on its categories too.
+    unlisted: frozenset[int] = frozenset()
+    limits: Limits | None = None
     passed: set[Hashable] = field(default_factory=set, init=False)
     _by_form: dict[Hashable, Any] = field(default_factory=dict, init=False)  # None where it is this import
 
@@ -74,6 +78,14 @@ class ImportedModel(GuardedReader):
         """Random points, moved to where an import of this family is likeliest to be wrong."""
         return points
 
+    def deciding(self, decision: Decision) -> "ImportedModel":
+        """The same margins under another decision rule."""
+        return replace(self, decision=decision)
+
+    def least_margin(self) -> float:
+        """No point has a margin below this."""
+        return -np.inf
+
     @cached_property
     def whole(self) -> Space:
         return Space.whole(self.schema)
@@ -89,10 +101,11 @@ class ImportedModel(GuardedReader):
         """The import that follows the model on tables of this schema's form: their precision and missing values."""
         if self.specialise is None or schema.form is None:
             return self
-        if schema.form.key not in self._by_form:
+        key = (schema.form.key, *(schema.columns[j].categories for j in self.unlisted))
+        if key not in self._by_form:
             found = self.specialise(self, schema)
-            self._by_form.setdefault(schema.form.key, None if found is self else replace(found, specialise=None))
-        return self._by_form[schema.form.key] or self
+            self._by_form.setdefault(key, None if found is self else replace(found, specialise=None))
+        return self._by_form[key] or self
 
     def part_of(self, space: Space, schema: Schema) -> Space:
         """The part of a space that a table of the schema's form can hold, and that the model then accepts.
@@ -100,6 +113,8 @@ class ImportedModel(GuardedReader):
         A column of integers keeps a domain of real numbers, which holds all its values and more, unless the model
         would compute differently on floats there.
         """
+        if self.limits is not None:
+            space = self.limits.part_of(space, schema)
         space = space.in_precision(schema.precision)
         if (space.missing & ~self.takes_missing).any():
             space = replace(space, missing=space.missing & self.takes_missing)
@@ -170,6 +185,8 @@ class ImportedModel(GuardedReader):
 
     def askable(self, points: Array, schema: Schema) -> Array:
         rejected = (np.isnan(points) & ~self.takes_missing) | (np.abs(points) > LARGEST)
+        if self.limits is not None:
+            rejected |= self.limits.exceeded(points)
         for j in self.schema.categorical:
             rejected[:, j] |= np.isin(points[:, j], self._unknown_codes(points, schema, j))
         return np.asarray(~rejected.any(axis=1))
@@ -186,6 +203,8 @@ class ImportedModel(GuardedReader):
             raise InputError(f"{what} has a missing value for {name!r}, which the model does not accept.")
         if (huge := (np.abs(points) > LARGEST).any(axis=0)).any():
             raise InputError(f"{what} has a value for {schema.names[huge.argmax()]!r} that is infinite or above 3e38.")
+        if self.limits is not None:
+            self.limits.check(points, schema, what)
         for j in self.schema.categorical:
             if unknown := self._unknown_codes(points, schema, j):
                 raise InputError(

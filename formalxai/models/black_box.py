@@ -14,7 +14,7 @@ from formalxai.core.errors import InputError, Option, check_choice, first_line, 
 from formalxai.core.forms import Form
 from formalxai.core.schema import Array, Schema, object_array, plain
 from formalxai.core.tables import Table, code_table
-from formalxai.models.anatomy import SEVERAL_OUTPUTS, Anatomy, library_of
+from formalxai.models.anatomy import SEVERAL_OUTPUTS, VOTES, Anatomy, library_of
 from formalxai.models.fingerprints import fingerprint
 from formalxai.models.guard import BATCH_CELLS, Answers, GuardedReader, Reading, RejectedError
 from formalxai.models.refits import FitWatch
@@ -88,6 +88,8 @@ class BlackBox(GuardedReader):
 
     def _method(self, output: str) -> Callable[[Any], Any]:
         predict: Callable[[Any], Any] = self.source.predict if self.is_estimator else self.source
+        if output == VOTES:
+            return self.anatomy.votes
         if output == "probability":
             return getattr(self.source, "predict_proba", predict)
         return (self.anatomy.margin or predict) if output == "raw" else predict

@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formalxai.core.errors import UnsupportedModelError
 from formalxai.core.schema import Array, plain, show
 from formalxai.core.similarity import Operator, interval, similar_predictions
+from formalxai.models.anatomy import VOTES
+from formalxai.models.curves import Curve
 from formalxai.models.links import IDENTITY, Link
-from formalxai.models.rounding import slack_of_link, slack_of_softmax
+from formalxai.models.rounding import FLOAT32_UNIT, slack_of_link, slack_of_softmax
 
 NO_MARGIN = -1  # in a goal, a margin that is always 0
+_HUGE = 1e30  # a prediction that leaves float32 some room
 
 
 class Goal(NamedTuple):
@@ -48,8 +51,15 @@ class Decision(ABC):
     """A model's way from its margins to its prediction. A `slack` bounds the rounding of each margin, and a `unit`
     is that of the library's arithmetic."""
 
-    exact_ties: ClassVar[bool] = False  # the slack is in the leaves, and goals are given `rounding.vote_step` instead
-    checked_output: ClassVar[str] = "raw"  # the output of the user's model that shows its margins
+    @property
+    def exact_ties(self) -> bool:
+        """Whether the slack is in the leaves, and goals are given `rounding.vote_step` instead."""
+        return False
+
+    @property
+    def checked_output(self) -> str:
+        """The output of the user's model that shows its margins."""
+        return "raw"
 
     @abstractmethod
     def goals(self, prediction: Any, operator: Operator, slack: float, unit: float) -> list[Goal]:
@@ -66,6 +76,10 @@ class Decision(ABC):
     def clear_prediction(self, margins: Array, slack: float) -> Any:
         """The prediction at one point's margins where rounding cannot matter, else None."""
         return None
+
+    def overflows(self, margins: Array) -> Array:
+        """For each point, whether the library may have no finite prediction."""
+        return np.zeros(len(margins), bool)
 
     def hangs_on_other_margins(self, gap: float, unit: float) -> bool:
         """Whether a close call with this gap, as the library computes it, may depend on margins outside the gap."""
@@ -145,10 +159,16 @@ class Argmax(ClassDecision):
 class Vote(ClassDecision):
     """A margin for each class, which is the sum of the trees' probabilities. Of classes that tie, the first wins."""
 
-    n_trees: int
+    n_trees: int  # a tree with a weight counts that many times
+    is_hard: bool = False  # each tree gives all to one class, and the model has no probabilities
 
-    exact_ties = True
-    checked_output = "probability"
+    @property
+    def exact_ties(self) -> bool:
+        return True
+
+    @property
+    def checked_output(self) -> str:
+        return VOTES if self.is_hard else "probability"
 
     def goal_of(self, rival: int, holder: int, slack: float) -> Goal:
         """Here `slack` is the step of the votes. An earlier class needs a tie, and a later one a lead."""
@@ -156,16 +176,37 @@ class Vote(ClassDecision):
         return Goal(rival, holder, least, least, self._overtakes(rival))
 
     def additive(self, output: str, column: int) -> Additive | None:
-        return Additive(column, 1 / self.n_trees) if output == "probability" else None
+        return Additive(column, 1 / self.n_trees) if output in ("probability", VOTES) else None
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedVote(Argmax):
+    """A margin for each class, which is its share of the votes. It is a mean of means, so rounding decides a tie."""
+
+    is_hard: bool = False
+
+    @property
+    def checked_output(self) -> str:
+        return VOTES if self.is_hard else "probability"
+
+    def additive(self, output: str, column: int) -> Additive | None:
+        return Additive(column, 1.0) if output in ("probability", VOTES) else None
+
+    def hangs_on_other_margins(self, gap: float, unit: float) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
 class Regression(Decision):
-    """One margin: the prediction is link(scale × margin), and the library's raw output is raw_scale × margin."""
+    """One margin: the prediction is link(scale × margin), and the library's raw output is raw_scale × margin.
+
+    A model of a transformed target then takes that through `curves`, in turn.
+    """
 
     link: Link = IDENTITY
     scale: float = 1.0
     raw_scale: float = 1.0
+    curves: tuple[Curve, ...] = ()
 
     def goals(self, prediction: Any, operator: Operator, slack: float, unit: float) -> list[Goal]:
         if callable(operator):
@@ -180,8 +221,20 @@ class Regression(Decision):
 
     def margins_of(self, predictions: Array, unit: float) -> tuple[Array, Array]:
         """The least and the greatest margin at which the library's rounded link may give each prediction."""
-        error = slack_of_link(predictions, unit, may_underflow=self.link != IDENTITY)
-        return self.link.inverse(predictions - error) / self.scale, self.link.inverse(predictions + error) / self.scale
+        least, beyond = predictions, np.nextafter(predictions, np.inf) if self.curves else predictions
+        for curve in reversed(self.curves):
+            least, beyond = curve.passing(least, beyond, unit)
+        least = least - slack_of_link(least, unit, may_underflow=self.link != IDENTITY)
+        beyond = beyond + slack_of_link(beyond, unit, may_underflow=self.link != IDENTITY)
+        return self.link.inverse(least) / self.scale, self.link.inverse(beyond) / self.scale
+
+    def least_prediction(self, least_margin: float) -> float:
+        """A bound on what the link gives, before any curves. Every link but the identity is positive."""
+        return self.scale * least_margin if self.link == IDENTITY else 0.0
+
+    def overflows(self, margins: Array) -> Array:
+        least, greatest = self.margins_of(np.array([-_HUGE, _HUGE]), FLOAT32_UNIT)
+        return np.asarray((margins[:, 0] < greatest[0]) | (margins[:, 0] > least[1]))
 
     def contradicts(self, margins: Array, slack: Array, unit: float, predictions: Array) -> Array:
         least, greatest = self.margins_of(predictions.astype(float), unit)
@@ -190,7 +243,8 @@ class Regression(Decision):
     def additive(self, output: str, column: int) -> Additive | None:
         if output == "raw":
             return Additive(0, self.raw_scale)
-        return Additive(0, self.scale) if output == "prediction" and self.link == IDENTITY else None
+        is_linear = self.link == IDENTITY and not self.curves
+        return Additive(0, self.scale) if output == "prediction" and is_linear else None
 
 
 def by_margins(classes: Array | None, n_margins: int, regression: Regression | None = None) -> Decision:

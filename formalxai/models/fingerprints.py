@@ -15,6 +15,7 @@ from formalxai.models.anatomy import Anatomy, library_of
 from formalxai.models.refits import referred_to
 
 _INCIDENTAL = frozenset({"n_jobs", "verbose", "verbosity", "_sklearn_version"})  # they bear on no prediction
+_MOVING = ("threshold", "best_threshold_", "pos_label", "response_method", "_curve_scorer", "transformer_")
 _DEEPEST = 40
 
 
@@ -22,7 +23,13 @@ def fingerprint(anatomy: Anatomy) -> str:
     """For a function it covers the code and the variables that it refers to, but not the code of other modules."""
     # A search also records how long each trial took, so only the model that it chose counts.
     wrappers = [wrapper for wrapper in anatomy.wrappers if library_of(wrapper) != "sklearn"]
-    return digest([*anatomy.steps, anatomy.final, *map(type, wrappers)])
+    return digest([*anatomy.steps, anatomy.final, *map(type, wrappers), *map(_own_state, anatomy.movers)])
+
+
+def _own_state(mover: Any) -> list[Any]:
+    """What a wrapper does to the answers of the model inside."""
+    calibrators = [fold.calibrators for fold in getattr(mover, "calibrated_classifiers_", ())]
+    return [calibrators, *(getattr(mover, name, None) for name in _MOVING)]
 
 
 def digest(value: Any) -> str:
@@ -86,7 +93,7 @@ def _booster_parts(value: Any) -> list[Any]:
     if library == "lightgbm" and is_booster:
         return [value.model_to_string().partition("\nend of trees")[0], value.pandas_categorical]
     if library == "catboost" and hasattr(value, "get_leaf_values"):
-        trees = [value.get_leaf_values(), value.get_leaf_weights(), value.get_borders(), value.get_scale_and_bias()]
+        trees = [value.get_leaf_values(), value.get_tree_leaf_counts(), value.get_borders(), value.get_scale_and_bias()]
         return [*trees, value.feature_names_, value.classes_]
     return []
 

@@ -6,10 +6,12 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from formalxai.core.domains import LARGEST
 from formalxai.core.errors import Option, UnsupportedModelError
 from formalxai.core.groups import Grouping, dummy_codes, grouped_schema
 from formalxai.core.schema import Schema
 from formalxai.models.base import ImportedModel
+from formalxai.models.limits import Limits
 from formalxai.models.linear import LinearModel
 from formalxai.models.nodes import directions
 from formalxai.models.trees import TreeEnsemble
@@ -33,8 +35,18 @@ def fold_groups(model: M, grouping: Grouping, schema: Schema) -> M:
         open_ended=features(model.open_ended),
         whole_codes=features(model.whole_codes),
         whole_numbers=features(model.whole_numbers),
+        unlisted=features(model.unlisted),
+        limits=None if model.limits is None else _limits(model.limits, grouping),
         specialise=None,
     )
+
+
+def _limits(limits: Limits, grouping: Grouping) -> Limits:
+    """The codes of a group have none."""
+    low, high, answers_beyond = map(grouping.of_features, (limits.low, limits.high, limits.answers_beyond))
+    groups = [group.feature for group in grouping.groups]
+    low[groups], high[groups] = -LARGEST, LARGEST
+    return Limits(low, high, answers_beyond)
 
 
 @singledispatch
@@ -83,6 +95,7 @@ def _linear(model: LinearModel, grouping: Grouping, schema: Schema) -> LinearMod
         slope=slope,
         missing_term=missing_term,
         category_terms=category_terms,
+        stairs=grouping.renumbered(model.stairs),
         size_slope=size_slope,
         size_constant=size_constant,
     )

@@ -1,6 +1,7 @@
 """Linear models, as one term for each of the user's columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,19 @@ from formalxai.core.domains import LARGEST, Space
 from formalxai.core.errors import InputError, Option, listing
 from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
+from formalxai.models.decisions import Decision
+from formalxai.models.open_ends import with_far_ends
 from formalxai.models.rounding import slack_of_terms
+
+
+class Stairs(NamedTuple):
+    """What a binned number adds to the margins, besides its slope: a constant on each piece of the line."""
+
+    ends: Array  # the last float of each piece but the last
+    terms: Array  # (pieces, margins)
+
+    def at(self, values: Array) -> Array:
+        return np.asarray(self.terms[np.searchsorted(self.ends, values)])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -17,26 +30,47 @@ class LinearModel(ImportedModel):
     slope: Array  # (features, margins); 0 for a categorical feature
     missing_term: Array  # (features, margins)
     category_terms: dict[int, Array] = field(default_factory=dict)  # (categories, margins)
+    stairs: dict[int, Stairs] = field(default_factory=dict)
     # The library's sum has `length` terms, whose magnitudes add up to at most size_slope · |x| + size_constant.
     size_slope: Array
     size_constant: float
     length: int
-    monotone: bool = True  # the library's rounded margin moves one way with each number
+    monotone: bool = True  # the library's rounded margin moves one way with each number, within each of its pieces
 
     def terms_of(self, feature: int, values: Array) -> Array:
         """What each of some values of a feature adds to each margin."""
         missing, present = np.isnan(values), np.nan_to_num(values)
         if (table := self.category_terms.get(feature)) is None:
             terms = np.outer(present, self.slope[feature])
+            if feature in self.stairs:
+                terms += self.stairs[feature].at(present)
         else:
             terms = table[np.minimum(present, len(table) - 1).astype(np.int64)]
         return np.where(missing[:, None], self.missing_term[feature], terms)
+
+    def pieces(self, feature: int, space: Space) -> tuple[Array, Array]:
+        """The ends of the ranges, within a number's domain, on each of which its terms are linear."""
+        ends = self.stairs[feature].ends if feature in self.stairs else np.zeros(0)
+        low = np.maximum(np.append(-np.inf, np.nextafter(ends, np.inf)), space.low[feature])
+        high = np.minimum(np.append(ends, np.inf), space.high[feature])
+        if len(ends):
+            low, high = space.inward(np.full(len(low), feature), low, high)
+        return low[low <= high], high[low <= high]
+
+    def part_of(self, space: Space, schema: Schema) -> Space:
+        return with_far_ends(super().part_of(space, schema), self.slope, self.size_slope, self.size_constant, self.unit)
+
+    def deciding(self, decision: Decision) -> ImportedModel:
+        """A wrapper's curve may wobble in its last bits, so the ends of a range no longer settle a close call."""
+        return replace(self, decision=decision, monotone=False)
 
     def margins(self, points: Array) -> Array:
         missing = np.isnan(points)
         margins = self.intercept + np.where(missing, 0, points) @ self.slope + missing @ self.missing_term
         for feature in self.category_terms:
             margins += self.terms_of(feature, points[:, feature]) * ~missing[:, feature, None]
+        for feature, stairs in self.stairs.items():
+            margins += np.where(missing[:, feature, None], 0, stairs.at(points[:, feature]))
         return np.asarray(margins)
 
     def slack_at(self, points: Array) -> Array:

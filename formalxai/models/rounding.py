@@ -59,6 +59,17 @@ def slack_of_link(predictions: Array, unit: float, *, may_underflow: bool) -> Ar
     return np.asarray(LINK_ROUNDINGS * unit * magnitudes + (UNDERFLOW if may_underflow else 0))
 
 
+def slack_of_curve(levels: Array, floor: float, unit: float) -> Array:
+    """How far a level must be moved, so that one crossing of it tells about all numbers on one side.
+
+    Sums and products that are rounded correctly never reverse an order, but an exponential or a power may. Let the
+    computed function be within e of one that never falls. If it is below t − 2e at some number, then it is below t at
+    every smaller one, and likewise above. e is the error of a link, relative to the value and to whatever `floor` is
+    taken off it at the end.
+    """
+    return 2 * (slack_of_link(levels, unit, may_underflow=True) + LINK_ROUNDINGS * unit * floor)
+
+
 def slack_of_softmax(unit: float) -> float:
     """Two margins that differ by less than this may get the same probability, since exp(d) ≈ 1 + d."""
     return LINK_ROUNDINGS * unit
@@ -114,6 +125,9 @@ def vote_step(slack: float, n_features: int) -> float:
     Any other leaf is widened by a whole step, either way. With one such leaf, a gap that the library may find to be 0
     is then at least a step less two slacks, and still passes that test. Half a step is also more than
     `slack_of_search`, so that the search can rule out a tie.
+
+    A threshold on one class's votes is raised to a multiple m of the step, and the test is then m less half a step.
+    Exact votes are at least m, or at most m less a step. Any others are widened by more than half a step and a slack.
     """
     least = 4 * slack_of_search(slack, FLOAT64_UNIT, n_features)
     return 2.0 ** math.ceil(math.log2(least))

@@ -1,13 +1,14 @@
 """One tree. It takes no arithmetic, so its answers are exact, under any similarity of predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import Operator, similar_predictions
-from formalxai.models.decisions import NO_MARGIN, Goal
+from formalxai.models.decisions import NO_MARGIN, Decision, Goal
+from formalxai.models.nodes import Nodes
 from formalxai.models.trees import Gaps, TreeEnsemble
 
 
@@ -18,6 +19,14 @@ class SingleTree(TreeEnsemble):
     outcomes: Array  # by node, the prediction itself
 
     is_exact = True
+
+    def deciding(self, decision: Decision) -> TreeEnsemble:
+        """Its `outcomes` no longer hold, so it becomes an ensemble of one."""
+        parts = {part.name: getattr(self, part.name) for part in fields(TreeEnsemble) if part.init}
+        return TreeEnsemble(**parts | {"decision": decision})
+
+    def with_nodes(self, nodes: Nodes, origin: Array) -> TreeEnsemble:
+        return replace(self, nodes=nodes, values=self.values[origin], outcomes=self.outcomes[origin])
 
     def clear_prediction(self, point: Array, slack: float) -> Any:
         return plain(self.outcomes[self.leaves(point[None])[0, 0]])

@@ -1,7 +1,7 @@
 """Tree ensembles in one form, over the user's own columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Operator
 from formalxai.models.base import AS_SAMPLE, ImportedModel
 from formalxai.models.decisions import NO_MARGIN, Goal
-from formalxai.models.nodes import Nodes, add_leaves, at_thresholds, reach_leaves
+from formalxai.models.nodes import Nodes, add_leaves, at_thresholds, directions, reach_leaves
 from formalxai.models.rounding import slack_of_trees, vote_step
 
 MAX_LEAVES = 10_000_000
@@ -45,11 +45,16 @@ class Tree:
     members: dict[int, Array] = field(default_factory=dict)
     margin: int = 0  # the margin that its values, or the first column of them, add to
 
+    @classmethod
+    def leaf(cls, values: Array) -> "Tree":
+        none, zero = np.full(1, -1), np.zeros(1, np.int64)
+        return cls(left=none, right=none, feature=zero, threshold=zero, nan_left=zero, values=values[None])
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TreeEnsemble(ImportedModel):
     nodes: Nodes
-    values: Array  # (nodes, 1), or (nodes, classes) for a vote
+    values: Array  # (nodes, 1), or (nodes, classes) where a leaf adds to every class
     tree_margin: Array
     base: Array
     memo: Memo = field(default_factory=lambda: Memo(MEMO_BYTES), init=False)  # what is derived from the model alone
@@ -74,6 +79,19 @@ class TreeEnsemble(ImportedModel):
         if self.values.shape[1] > 1:
             return np.arange(len(self.tree_margin))
         return np.flatnonzero(np.isin(self.tree_margin, margins))
+
+    def sides(self, feature: int, values: Array) -> dict[int, Array]:
+        """For each node that tests a feature, whether it sends each of some values left."""
+        tests = self.tests_by_feature[feature]
+        return dict(zip(tests.tolist(), directions(self.nodes, tests, np.array(values, float)), strict=True))
+
+    def with_nodes(self, nodes: Nodes, origin: Array) -> "TreeEnsemble":
+        """The same trees with other nodes, each of which is a copy of the one that `origin` names."""
+        return replace(self, nodes=nodes, values=self.values[origin])
+
+    def least_margin(self) -> float:
+        leaves = np.where(self.nodes.left < 0, self.values.min(axis=1), np.inf)
+        return float(self.base.min() + np.minimum.reduceat(leaves, self.nodes.roots).sum())
 
     def slack_at(self, points: Array) -> Array:
         return np.full(len(points), self.slack)

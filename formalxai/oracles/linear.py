@@ -83,7 +83,7 @@ class LinearOracle(ModelOracle[LinearModel]):
         goals, model = self.problem.goals, self.problem.model
         worst = WorstCase(*np.empty((2, len(goals), self.n_features)))
         for j, own in enumerate(self.problem.instance):
-            values = _extremes(region, j)
+            values = _extremes(model, region, j)
             if _holds(region, j, own):
                 values = np.append(own, values)  # first, so that it wins ties
             terms = model.terms_of(j, values)
@@ -120,12 +120,12 @@ class LinearOracle(ModelOracle[LinearModel]):
     def _contenders(self, goal: Goal, region: Space, j: int, worst: float, spare: float) -> Contenders:
         """The values that lose at most `spare` against the `worst`."""
         model, low, high = self.problem.model, region.low[j], region.high[j]
-        values, are_all = np.append(worst, _extremes(region, j)), True
+        values, are_all = np.append(worst, _extremes(model, region, j)), True
         # With one margin that is monotone in each number, the ends of a range are its only contenders.
         ends_suffice = model.size_slope[j] == 0 or (model.monotone and len(model.intercept) == 1)
         if j not in region.listed and low < high and not ends_suffice:
             slope = abs(float(goal.gap(model.slope[j])))
-            reach = high - low if slope == 0 else min(spare / slope, high - low)
+            reach = high - low if slope == 0 or j in model.stairs else min(spare / slope, high - low)
             are_all = bool(region.integer[j]) and reach <= _MOST_STEPS
             if are_all:
                 steps = np.arange(math.floor(reach) + 1)
@@ -138,9 +138,11 @@ class LinearOracle(ModelOracle[LinearModel]):
         return Contenders(values[close[first_of_each]], are_all)
 
 
-def _extremes(region: Space, j: int) -> Array:
-    """The values among which a linear term has its extremes: the ends of a range or all that are listed, and NaN."""
+def _extremes(model: LinearModel, region: Space, j: int) -> Array:
+    """The values among which a linear term has its extremes: the ends of its pieces or all that are listed, and NaN."""
     ends = [region.low[j], region.high[j]] if region.low[j] <= region.high[j] else []
+    if j in model.stairs:
+        ends = np.concatenate(model.pieces(j, region)).tolist()
     values = np.asarray(region.listed.get(j, ends), float)
     return np.append(values, np.nan) if region.missing[j] else values
 

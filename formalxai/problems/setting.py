@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.domains import Domains, Space
-from formalxai.core.errors import InputError, Option
+from formalxai.core.errors import InputError, Option, listing
 from formalxai.core.groups import (
     Grouping,
     check_group_values,
@@ -68,7 +68,11 @@ class Setting:
         self._check_accepts(table.points(), schema, what)
         for j in np.flatnonzero(space.declared).tolist():
             values = np.append(space.listed.get(j, []), [np.nan] * int(space.missing[j]))
-            self._check_accepts(np.where(np.arange(len(schema)) == j, values[:, None], 0), schema, "domains")
+            self._check_accepts(
+                np.where(np.arange(len(schema)) == j, values[:, None], table.points(0)), schema, "domains"
+            )
+        if self._data is None:
+            self._check_categories_are_known(space, schema)
         if self.narrowing.impossible:
             self._shared(schema).impossible.check_possible(table.points(), what)
         return replace(table, schema=schema), space
@@ -83,6 +87,20 @@ class Setting:
 
     def _check_accepts(self, points: Array, schema: Schema, what: str) -> None:
         self.model.check_accepts(in_columns(points, schema), ungrouped(schema), what)
+
+    def _check_categories_are_known(self, space: Space, schema: Schema) -> None:
+        """Where a model does not record a column's categories, only data or a domain can say which there are."""
+        unlisted = {ungrouped(schema).names[j] for j in self.model.unlisted}
+        if unknown := [
+            schema.names[j] for j in schema.categorical if schema.names[j] in unlisted and not space.declared[j]
+        ]:
+            raise InputError(
+                f"The model does not record the categories of {listing(unknown)}. Pass ",
+                Option("data"),
+                ", or list them in ",
+                Option("domains", python="domains with fx.Categorical"),
+                ".",
+            )
 
     def _shared(self, schema: Schema) -> Shared[Any]:
         """A model that is derived for groups or impossible boxes is made once, since the searches keep tables on it."""

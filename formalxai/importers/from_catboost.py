@@ -1,0 +1,212 @@
+"""Import CatBoost's models, from the library's JSON.
+
+The library keeps only hashes of its categories, and tests statistics of them. So their names come from the user's
+table, and the library itself is asked which way each goes: through a model that has one stump for each such test.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formalxai.core.errors import InputError, UnsupportedModelError, first_line, listing
+from formalxai.core.schema import Array, Schema, schema_of
+from formalxai.importers.pipeline_steps import accepted
+from formalxai.model_files import catboost_files
+from formalxai.models.black_box import BlackBox
+from formalxai.models.boosters import Booster
+from formalxai.models.curves import Curve
+from formalxai.models.cutoffs import Cut, Cutoff
+from formalxai.models.decisions import NO_MARGIN, Decision, Regression, Sign, by_margins
+from formalxai.models.links import EXP, IDENTITY
+from formalxai.models.rounding import FLOAT32_UNIT
+from formalxai.models.trees import Tree, TreeEnsemble, after_float32_cast, assemble, membership
+
+_ANY_CATEGORY = "<other>"  # the one that each column has until the user's are known
+
+
+class _Split(NamedTuple):
+    """A number goes right if it is above the `border` in float32. A test of a category has a `stump` instead."""
+
+    feature: int
+    border: float = math.nan
+    nan_left: bool = True
+    stump: int = -1
+
+
+class _Stumps(NamedTuple):
+    model: Any
+    features: Array  # by stump
+    of_node: Array  # by node of the ensemble, or -1
+
+
+def convert(black_box: BlackBox) -> TreeEnsemble:
+    model = black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        raise UnsupportedModelError("CatBoost's text_features and embedding_features cannot be imported.")
+    document = catboost_files.exported(model)
+    scale, bias = document["scale_and_bias"]
+    if len(bias) > 1 and black_box.classes is None:
+        raise UnsupportedModelError("This CatBoost model has several outputs.")
+    schema, categorical = _schema(model, black_box)
+    splits = _Splits(document["features_info"], schema)
+    roots = [_nested(tree, len(bias)) for tree in document.get("oblivious_trees") or ()] or document.get("trees") or ()
+    grown = [_tree(root, splits, scale, len(bias)) for root in roots or [{"value": np.zeros(len(bias))}]]
+    numbers = [j for j in range(len(schema)) if j not in categorical]
+    imported = TreeEnsemble(
+        black_box=black_box,
+        schema=schema,
+        decision=_decision(black_box, len(bias)),
+        takes_missing=np.isin(range(len(schema)), list(accepted(black_box, schema, dict.fromkeys(numbers, np.nan)))),
+        open_ended=categorical,
+        unlisted=categorical,
+        base=np.array(bias, float),
+        **assemble([tree for tree, _ in grown], schema),
+    )
+    if not categorical:
+        return imported
+    probe = catboost_files.stumps(document, list(splits.of_categories.values())) if splits.of_categories else None
+    stumps = _Stumps(probe, np.array(splits.stump_features, int), np.concatenate([tests for _, tests in grown]))
+    at_any = _sides(stumps, schema, np.zeros((1, len(schema))))
+    return replace(_with_sides(imported, stumps, schema, at_any), specialise=partial(_for_table, stumps, at_any))
+
+
+def _schema(model: Any, black_box: BlackBox) -> tuple[Schema, frozenset[int]]:
+    schema, categorical = schema_of(len(model.feature_names_), black_box.labels), model.get_cat_feature_indices()
+    columns = list(schema.columns)
+    for j in categorical:
+        columns[j] = replace(columns[j], dtype=np.dtype(object), categories=(_ANY_CATEGORY,))
+    return replace(schema, columns=tuple(columns)), frozenset(categorical)
+
+
+def _decision(black_box: BlackBox, n_margins: int) -> Decision:
+    from scipy.special import expit
+
+    model, classes = black_box.source, black_box.classes
+    if classes is None:
+        is_exponent = hasattr(model, "_get_default_prediction_type") and (
+            model._get_default_prediction_type() == "Exponent"
+        )
+        return Regression(EXP if is_exponent else IDENTITY)
+    threshold = model.get_probability_threshold() if hasattr(model, "get_probability_threshold") else 0.5
+    if n_margins > 1 or threshold == 0.5:
+        return by_margins(classes, n_margins)
+    cut = Cut(threshold, threshold, 1).before(Curve(expit), FLOAT32_UNIT)  # the threshold is kept as short text
+    return Cutoff(classes, Sign(classes), 0, NO_MARGIN, cut)
+
+
+class _Splits:
+    """Reads the library's splits. It numbers them: the borders of numbers, then one-hot values, then statistics."""
+
+    def __init__(self, features: dict[str, Any], schema: Schema) -> None:
+        self.of_categories: dict[int, dict[str, Any]] = {}  # those in use, in the order of their stumps
+        self.stump_features: list[int] = []
+        self._names, self._known = schema.names, dict[int, _Split]()
+        self._numbers = {entry["feature_index"]: entry for entry in features.get("float_features") or ()}
+        categorical = features.get("categorical_features") or ()
+        self._columns = {entry["feature_index"]: entry["flat_feature_index"] for entry in categorical}
+        before = sum(len(entry.get("borders") or ()) for entry in self._numbers.values())
+        before += sum(len(entry.get("values") or ()) for entry in categorical)
+        statistics = [entry["elements"] for entry in features.get("ctrs") or () for _ in entry["borders"]]
+        self._statistics = dict(enumerate(statistics, start=before))
+
+    def read(self, split: dict[str, Any]) -> _Split:
+        if (index := split["split_index"]) not in self._known:
+            self._known[index] = self._read(split)
+        return self._known[index]
+
+    def _read(self, split: dict[str, Any]) -> _Split:
+        if split["split_type"] == "FloatFeature":
+            entry = self._numbers[split["float_feature_index"]]
+            nan_left = not (entry["has_nans"] and entry["nan_value_treatment"] == "AsTrue")
+            return _Split(entry["flat_feature_index"], float(np.float32(split["border"])), nan_left)
+        parts = [split] if split["split_type"] == "OneHotFeature" else self._statistics[split["split_index"]]
+        features = sorted({self._column_of(part) for part in parts})
+        if len(features) > 1:
+            raise UnsupportedModelError(
+                f"This CatBoost model tests a combination of {listing([self._names[j] for j in features])}. "
+                "Fit it with max_ctr_complexity=1, which keeps each split to one feature."
+            )
+        self.of_categories[split["split_index"]] = split
+        self.stump_features.append(features[0])
+        return _Split(features[0], stump=len(self.stump_features) - 1)
+
+    def _column_of(self, part: dict[str, Any]) -> int:
+        if "cat_feature_index" in part:
+            return int(self._columns[part["cat_feature_index"]])
+        return int(self._numbers[part["float_feature_index"]]["flat_feature_index"])
+
+
+def _nested(tree: dict[str, Any], n_margins: int) -> dict[str, Any]:
+    """A symmetric tree in the form of the others. Its split number k gives bit k of a leaf's number."""
+    level = [{"value": value} for value in np.reshape(tree["leaf_values"], (-1, n_margins))]
+    for split in reversed(tree["splits"] or ()):
+        half = len(level) // 2
+        level = [{"split": split, "left": level[k], "right": level[half + k]} for k in range(half)]  # type: ignore[dict-item]
+    return level[0]
+
+
+def _tree(root: dict[str, Any], splits: _Splits, scale: float, n_margins: int) -> tuple[Tree, Array]:
+    """The tree, and the stump of each node. A symmetric tree may test a number twice, which leaves branches that no
+    point takes. Those are left out: NaN, too, goes as one end of the line does."""
+    tests: list[_Split] = []
+    children: list[list[int]] = []
+    leaves: dict[int, Any] = {}
+
+    def grow(node: dict[str, Any], ranges: dict[int, tuple[float, float]]) -> int:
+        own = len(tests)
+        if "split" not in node:
+            tests.append(_Split(0))
+            children.append([-1, -1])
+            leaves[own] = node["value"]
+            return own
+        split = splits.read(node["split"])
+        low, high = ranges.get(split.feature, (-math.inf, math.inf))
+        if split.border <= low or split.border >= high:
+            return grow(node["right" if split.border <= low else "left"], ranges)
+        tests.append(split)
+        children.append([])
+        children[own].append(grow(node["left"], ranges | {split.feature: (low, split.border)}))
+        children[own].append(grow(node["right"], ranges | {split.feature: (split.border, high)}))
+        return own
+
+    grow(root, {})
+    feature, border, nan_left, stump = map(np.array, zip(*tests, strict=True))
+    values, (left, right) = np.zeros((len(tests), n_margins)), np.transpose(children)
+    values[list(leaves)] = scale * np.reshape(list(leaves.values()), (-1, n_margins))
+    threshold = np.where(np.isnan(border), 0.0, after_float32_cast(border))
+    return Tree(left=left, right=right, feature=feature, threshold=threshold, nan_left=nan_left, values=values), stump
+
+
+def _for_table(stumps: _Stumps, at_any: Array, model: TreeEnsemble, schema: Schema) -> TreeEnsemble:
+    """The import for the user's categories, which are asked about in the dtypes of their table."""
+    counts = {j: len(schema.columns[j].categories or ()) for j in model.unlisted}
+    points = np.zeros((max(2, *counts.values()) - 1, len(schema)))
+    for j, count in counts.items():
+        points[:, j] = np.minimum(np.arange(len(points)) + 1, count - 1)
+    sides = np.vstack([at_any, _sides(stumps, schema, points)])
+    return replace(_with_sides(model, stumps, replace(schema, form=None), sides), open_ended=frozenset())
+
+
+def _sides(stumps: _Stumps, schema: Schema, points: Array) -> Array:
+    """Whether each point goes left at each stump."""
+    from catboost import CatBoostError
+
+    if stumps.model is None:
+        return np.zeros((len(points), 0), bool)
+    try:
+        return np.asarray(stumps.model.calc_leaf_indexes(schema.decode(points)) == 0)
+    except CatBoostError as error:
+        raise InputError(
+            f"CatBoost takes only text and whole numbers as categories, and rejects these: {first_line(error)}"
+        ) from error
+
+
+def _with_sides(model: TreeEnsemble, stumps: _Stumps, schema: Schema, sides: Array) -> TreeEnsemble:
+    """Row k of `sides` is about category number k of every column."""
+    tests = {k: sides[: len(schema.columns[j].categories or ()), k] for k, j in enumerate(stumps.features.tolist())}
+    starts, members, n_categories = membership(tests, len(tests) + 1, schema)  # the last, -1, is for other nodes
+    nodes = model.nodes._replace(members_at=starts[stumps.of_node], members=members, n_categories=n_categories)
+    return replace(model, schema=schema, nodes=nodes)
