@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import checking, comparing, console, queries, scoring
+from formalxai.cli import checking, comparing, console, queries, rules, scoring
 from formalxai.cli.messages import for_terminal
 from formalxai.core.errors import FormalXAIError, first_line
 
@@ -48,6 +48,7 @@ class _Commands(click.Group):
         comparing.compare,
         queries.axp,
         queries.cxp,
+        rules.rule,
         queries.encode,
         checking.check,
     ],

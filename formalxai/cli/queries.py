@@ -1,5 +1,6 @@
 """The commands that give explanations and encodings."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -19,10 +20,14 @@ _query = shared.group(
     shared.report,
     shared.certificate,
 )
+avoid = click.option(
+    "--avoid", multiple=True, metavar="COLUMN", help="A feature to leave out if it can be. Repeatable."
+)
 
 
 @click.command()
 @_query
+@avoid
 def axp(**options: Any) -> None:
     """Features whose values guarantee a row's prediction."""
     _explain("axp", options)
@@ -42,6 +47,8 @@ def _explain(kind: str, options: dict[str, Any]) -> None:
 
     if options["every"] and options["smallest"]:
         raise click.UsageError("Pass --smallest or --all, not both.")
+    if options["every"] and options.get("avoid"):
+        raise click.UsageError("--avoid chooses one explanation. Pass --avoid or --all, not both.")
     if options["every"] and options["certificate"] is not None:
         raise click.UsageError("A certificate is about one explanation. Pass --certificate or --all, not both.")
     inputs, outputs = shared.take(options)
@@ -55,7 +62,7 @@ def _explain(kind: str, options: dict[str, Any]) -> None:
                 f"row {row}: {len(found)} found, {'which is all' if listed.complete else 'and there may be more'}"
             )
         else:
-            find = fx.find_axp if kind == "axp" else fx.find_cxp
+            find: Any = partial(fx.find_axp, avoid=options["avoid"]) if kind == "axp" else fx.find_cxp
             found, facts = [find(oracle, smallest=options["smallest"], time_limit=options["time_limit"])], {}
         for features in found:
             lines.append(f"row {row}: {features}")

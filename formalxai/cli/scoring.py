@@ -1,5 +1,6 @@
 """The commands that give scores."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,14 @@ def demo(plot: Path) -> None:
     fitted = GradientBoostingClassifier(n_estimators=50, random_state=0).fit(data.data, data.target_names[data.target])
     model, row = fx.import_model(fitted), data.data.iloc[[19]]
     result = fx.NuShapExplainer(model, data.data)(row)[0]
-    reason = fx.find_axp(fx.model_oracle(model, row, data=data.data), smallest=True)
-    click.echo(f"{result}\n\nA smallest sufficient reason, proven over the ranges of the data:\n  {reason}")
+    oracle = fx.model_oracle(model, row, data=data.data)
+    click.echo(result)
+    for heading, answer in (
+        ("A smallest sufficient reason", fx.find_axp(oracle, smallest=True)),
+        ("A rule that holds for other rows too", fx.find_rule(oracle)),
+        ("The nearest change that overturns the prediction", fx.find_counterfactual(oracle)),
+    ):
+        click.echo(f"\n{heading}:\n{textwrap.indent(str(answer), '  ')}")
     outputs.draw(lambda: fx.plots.bar(result))
     click.echo(f"\nSaved {plot}")
 

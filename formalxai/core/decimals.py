@@ -4,6 +4,8 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
+import numpy as np
+
 from formalxai.core.schema import plain, show
 
 _MOST_DIGITS = 17  # these tell any two floats apart
@@ -24,6 +26,12 @@ def shortest_between(edge: float, limit: float) -> float:
         if low <= (number := float(exact.quantize(last_place, rounding))) <= high:
             return number
     return edge
+
+
+def as_typed(number: float, bits: int) -> float:
+    """The shortest decimal that is stored as the same float of so many bits: 0.1 for float32's 0.10000000149."""
+    kind = np.dtype(f"float{bits}").type
+    return float(str(kind(number))) if abs(number) <= float(np.finfo(kind).max) else float(number)
 
 
 def exactly(number: float) -> str:

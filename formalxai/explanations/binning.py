@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.core.boxes import Side, side_of, with_side
-from formalxai.core.decimals import shortest_between
+from formalxai.core.decimals import as_typed, shortest_between
 from formalxai.core.domains import Space
-from formalxai.core.schema import Array
+from formalxai.core.forms import snapped
+from formalxai.core.schema import Array, Schema
 
 _CUTS_BY_ROWS, _CUTS_BY_VALUES = 24, 12  # on each side of the instance; the second kind serves rare values
 HOME = _CUTS_BY_ROWS + _CUTS_BY_VALUES + 1  # the instance's bin, with as many below it as above
@@ -22,20 +23,28 @@ class Cuts(NamedTuple):
     lows: Array
     highs: Array
 
+    def bins(self, numbers: Array) -> Array:
+        return np.asarray(HOME + np.searchsorted(self.highs, numbers) - np.searchsorted(-self.lows, -numbers))
+
 
 class Bins:
     """`of_rows` has a bin for each row and feature. The bins of an `ordered` feature are ranges, in their order."""
 
-    def __init__(self, points: Array, instance: Array, space: Space) -> None:
-        self.space = space
-        self.ordered = np.array([j not in space.listed for j in range(len(instance))])
+    def __init__(self, points: Array, instance: Array, space: Space, schema: Schema) -> None:
+        self.space, self._schema = space, schema
+        is_time = [column.time_kind is not None for column in schema.columns]
+        self.ordered = np.array([j not in space.listed or is_time[j] for j in range(len(instance))])
         self.home = np.where(np.isnan(instance), MISSING, HOME)
-        self.of_rows = np.empty(points.shape, np.int32, order="F")
+        self.of_rows = np.empty(points.shape, np.int32)
         self._cuts: dict[int, Cuts] = {}
         self._of_values: dict[int, Array] = {}  # the bin of each listed value
         for j, own in enumerate(instance.tolist()):
             codes = points[:, j]
-            bins = self._bin_numbers(j, codes, own) if self.ordered[j] else self._bin_values(j, codes, own)
+            if j not in space.listed:
+                bins = self._bin_numbers(j, codes, own)
+            else:
+                self._of_values[j] = self._bin_times(j, codes, own) if is_time[j] else self._bin_values(j, codes, own)
+                bins = np.append(self._of_values[j], MISSING)[np.searchsorted(space.listed[j], codes)]
             self.of_rows[:, j] = np.where(np.isnan(codes), MISSING, bins)
 
     def box(self, chosen: Array) -> Space:
@@ -56,31 +65,39 @@ class Bins:
         return box
 
     def _bin_numbers(self, feature: int, codes: Array, own: float) -> Array:
-        present = np.sort(codes[~np.isnan(codes)])
-        if np.isnan(own):  # any range will do, so take those around the median
-            own = float(present[len(present) // 2]) if len(present) else 0.0
-        highs = _cuts_above(own, present[present > own], self.space.high[feature])
-        lows = -_cuts_above(-own, -present[present < own][::-1], -self.space.low[feature])
-        self._cuts[feature] = Cuts(lows, highs)
-        return np.asarray(HOME + np.searchsorted(highs, codes) - np.searchsorted(-lows, -codes))
+        bits = 64 if self._schema.precision is None else int(self._schema.precision[feature])
+        self._cuts[feature] = _cuts_around(own, codes, self.space.low[feature], self.space.high[feature], bits)
+        return self._cuts[feature].bins(codes)
+
+    def _bin_times(self, feature: int, codes: Array, own: float) -> Array:
+        """Dates are coded as categories, but their bins are spans of time."""
+        times = self._schema.columns[feature].quantities
+        cuts = _cuts_around(times(np.array([own]))[0], times(codes), -np.inf, np.inf, 64)
+        return cuts.bins(times(self.space.listed[feature]))
 
     def _bin_values(self, feature: int, codes: Array, own: float) -> Array:
         """The commonest values have a bin each, and the rest share one."""
         values = self.space.listed[feature]
-        places = np.searchsorted(values, codes)
-        counts = np.bincount(places, minlength=len(values) + 1)[:-1]
+        counts = np.bincount(np.searchsorted(values, codes), minlength=len(values) + 1)[:-1]
         ranks = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), MISSING - 2)
-        self._of_values[feature] = np.where(values == own, HOME, ranks + (ranks >= HOME))
-        return np.asarray(np.append(self._of_values[feature], MISSING)[places])
+        return np.where(values == own, HOME, ranks + (ranks >= HOME))
 
 
-def _cuts_above(own: float, beyond: Array, edge: float) -> Array:
+def _cuts_around(own: float, numbers: Array, low: float, high: float, bits: int) -> Cuts:
+    present = np.sort(numbers[~np.isnan(numbers)])
+    if np.isnan(own):  # any range will do, so take those around the median
+        own = float(present[len(present) // 2]) if len(present) else 0.0
+    lows = -_cuts_above(-own, -present[present < own][::-1], -low, bits)
+    return Cuts(lows, _cuts_above(own, present[present > own], high, bits))
+
+
+def _cuts_above(own: float, beyond: Array, edge: float, bits: int) -> Array:
     """Upper bounds of few digits: at the instance's value, among the sorted values `beyond` it, and at the edge."""
     if not len(beyond):
         return np.array([edge])
     marks = np.unique([own, *_evenly(beyond, _CUTS_BY_ROWS), *_evenly(np.unique(beyond), _CUTS_BY_VALUES)])
-    cuts = [shortest_between(mark, mark / 2 + later / 2) for mark, later in pairwise(marks)]
-    return np.array([*cuts, edge])
+    cuts = [shortest_between(as_typed(mark, bits), mark / 2 + later / 2) for mark, later in pairwise(marks)]
+    return np.append(snapped(np.array(cuts), bits), edge)  # a float32 column's 0.1 must meet "at most 0.1"
 
 
 def _evenly(ordered: Array, count: int) -> Array:

@@ -15,11 +15,12 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.oracles.on_model import ModelOracle
 
-_MOST_CELLS = 1_000_000
+_CELLS_FOR_A_QUESTION = 800  # more effort also looks at more rows
 _NOISE = 0.4  # how far each attempt at peeling but the first strays from the best cuts
 _DEPTHS = np.array([0, 0.005, 0.015, 0.04, 0.08, 0.16, 0.32])  # shares of the rows that a cut may take besides
 _FEW_ROWS, _LEAST_DEPTH = 400, 0.04  # among more rows than these, every cut takes this share
-_MOST_FAILURES = 40
+_MOST_ATTEMPTS_IN_VAIN = 5
+_MOST_NEIGHBOURS, _MOST_STEPS = 500, 50  # the rows that growing looks at, and tries
 
 
 class Cut(NamedTuple):
@@ -32,37 +33,45 @@ class Cut(NamedTuple):
 
 
 class Covering:
-    """Every box holds `base`, which is proven. `points` are the rows of the feature space."""
+    """Every box holds `base`, which is proven. `points` are the rows of the feature space.
 
-    def __init__(self, oracle: ModelOracle[Any], base: Space, points: Array, deadline: Deadline) -> None:
+    No new attempt starts once the oracle has had `n_questions`.
+    """
+
+    def __init__(
+        self, oracle: ModelOracle[Any], base: Space, points: Array, n_questions: int, deadline: Deadline
+    ) -> None:
+        self._questions_left = n_questions
         self._oracle, self._base, self._deadline = oracle, base, deadline
         self._own, self._rng = oracle.problem.instance, np.random.default_rng(0)
-        if points.size > _MOST_CELLS:
-            points = self._rng.choice(points, 1 + _MOST_CELLS // oracle.n_features, replace=False)
+        if len(points) > (most := 1 + _CELLS_FOR_A_QUESTION * n_questions // oracle.n_features):
+            points = self._rng.choice(points, most, replace=False)
         self._rows = points[oracle.keeps_prediction_at(points)]
         self._ranks = _ranks(np.vstack([self._rows, self._own]))
 
-    def boxes(self, n_peelings: int) -> Iterator[Space]:
+    def boxes(self) -> Iterator[Space]:
         """Proven boxes, each with more rows than the last."""
-        most = 0
-        for start in self._starts(n_peelings):
-            for box, count in self._grown(start):
-                if count > most:
-                    most = count
-                    yield box
-            if most == len(self._rows):
-                return
+        for box in self._grown(self._base):  # first, since the proofs of small boxes are the easiest
+            yield box
+        most, noise, in_vain = self._count(box), 0.0, 0
+        while most < len(self._rows) and in_vain < _MOST_ATTEMPTS_IN_VAIN and self._questions_left > 0:
+            *_, box = self._grown(self._peeled(noise))
+            noise, in_vain = _NOISE, in_vain + 1
+            if (count := self._count(box)) > most:
+                most, in_vain = count, 0
+                yield box
 
-    def _starts(self, n_peelings: int) -> Iterator[Space]:
-        """The base comes first, since the proofs of small boxes are the easiest."""
-        yield self._base
-        for attempt in range(n_peelings):
-            yield self._peeled(_NOISE if attempt else 0)
+    def _count(self, box: Space) -> int:
+        return int(inside(box, self._rows).sum())
+
+    def _counterexample(self, box: Space) -> Array | None:
+        self._deadline.check()
+        self._questions_left -= 1
+        return self._oracle.find_in(box, self._deadline)
 
     def _peeled(self, noise: float) -> Space:
         rows = self._rows
-        while (point := self._oracle.find_in(box := hull(self._base, rows), self._deadline)) is not None:
-            self._deadline.check()
+        while (point := self._counterexample(box := hull(self._base, rows))) is not None:
             cuts = list(self._cuts(rows, point))
             moved = np.tile(point, (len(cuts), 1))
             moved[np.arange(len(cuts)), [cut.feature for cut in cuts]] = [cut.value for cut in cuts]
@@ -103,29 +112,43 @@ class Covering:
         margins = problem.model.margins(points)
         return np.asarray(np.max([goal.gap(margins) - np.nan_to_num(goal.low) for goal in problem.goals], axis=0))
 
-    def _grown(self, box: Space) -> Iterator[tuple[Space, int]]:
-        """A proven box and the larger ones that follow it, each with its number of rows."""
-        is_untried, failures = np.ones(len(self._rows), bool), 0
-        while True:
-            is_in = inside(box, self._rows)
-            yield box, int(is_in.sum())
-            is_untried &= ~is_in
-            for row in self._nearest(is_in, np.flatnonzero(is_untried)):
-                self._deadline.check()
-                is_untried[row] = False
-                if self._oracle.find_in(wider := hull(box, self._rows[row]), self._deadline) is None:
-                    box = wider
-                    break
-                if (failures := failures + 1) == _MOST_FAILURES:
-                    return
-            else:
+    def _grown(self, box: Space) -> Iterator[Space]:
+        """A proven box, and the larger ones that follow it."""
+        yield box
+        is_in = inside(box, self._rows)
+        held = self._ranks[np.append(is_in, True)]
+        span = np.array([held.min(axis=0), held.max(axis=0)])
+        untried = self._nearest(span, np.flatnonzero(~is_in))[:_MOST_NEIGHBOURS]
+        for _ in range(_MOST_STEPS):
+            if not len(untried):
                 return
+            row, untried = untried[0], untried[1:]
+            if (point := self._counterexample(wider := hull(box, self._rows[row]))) is None:
+                box = wider
+                span = np.array([np.minimum(span[0], self._ranks[row]), np.maximum(span[1], self._ranks[row])])
+                untried = self._nearest(span, untried[~inside(box, self._rows[untried])])
+                yield box
+            else:
+                untried = untried[~_would_hold(box, self._rows[untried], point)]
 
-    def _nearest(self, is_in: Array, others: Array) -> Array:
-        """Some other rows, by how far the hull's bounds must move for them, in ranks."""
-        held, ranks = self._ranks[np.append(is_in, True)], self._ranks[others]
-        beyond = np.maximum(held.min(axis=0) - ranks, ranks - held.max(axis=0)).clip(0)
-        return np.asarray(others[np.argsort(beyond.sum(axis=1), kind="stable")])
+    def _nearest(self, span: Array, rows: Array) -> Array:
+        """Some rows, by how far they lie outside a least and a greatest rank of each feature."""
+        ranks = self._ranks[rows]
+        beyond = np.maximum(span[0] - ranks, ranks - span[1]).clip(0)
+        return np.asarray(rows[np.argsort(beyond.sum(axis=1), kind="stable")])
+
+
+def _would_hold(box: Space, rows: Array, point: Array) -> Array:
+    """For each row, whether its hull with the box holds a point."""
+    holds = np.ones(len(rows), bool)
+    for j in np.flatnonzero(~allowed_values(box, point[None])[0]).tolist():
+        if np.isnan(point[j]):
+            holds &= np.isnan(rows[:, j])
+        elif j in box.listed or box.low[j] > box.high[j]:
+            holds &= rows[:, j] == point[j]
+        else:
+            holds &= rows[:, j] >= point[j] if point[j] > box.high[j] else rows[:, j] <= point[j]
+    return holds
 
 
 def _ranks(points: Array) -> Array:

@@ -63,7 +63,7 @@ class SplitData:
         return confirmed
 
     def _plan(self, rows: Array, weights: Array, demand: Demand, barred: list[int], deadline: Deadline) -> Plan:
-        bins = Bins(self._data.points(rows), self._oracle.near.instance, self._space)
+        bins = Bins(self._data.points(rows), self._oracle.near.instance, self._space, self._oracle.near.schema)
         found = list(peels(bins, self._hits(rows), weights, barred, demand.precision, deadline))
         hits, misses, n_conditions = np.array([(peel.hits, peel.misses, peel.n_conditions) for peel in found]).T
         misses += n_conditions  # a box is fitted to these rows, and each condition spares it about one miss
@@ -91,10 +91,17 @@ class SplitData:
         return _WEIGHT_OF_MIXTURES * shares + (1 - _WEIGHT_OF_MIXTURES) * is_hit
 
     def _test(self, box: Space, demand: Demand) -> Evidence:
-        rows = self._fresh
-        for j in narrowed_features(box, self._space):
-            rows = rows[side_of(box, j).allows(self._data.values[rows, j].astype(float))]
-        return weigh(self._hits(rows[: _most_tested(demand)]), demand.alpha)
+        """On the first fresh rows that the box covers."""
+        sides = {j: side_of(box, j) for j in narrowed_features(box, self._space)}
+        most, covered = _most_tested(demand), self._fresh[:0]
+        for start in range(0, len(self._fresh), 2 * most):
+            rows = self._fresh[start : start + 2 * most]
+            for j, side in sides.items():
+                rows = rows[side.allows(self._data.values[rows, j].astype(float))]
+            covered = np.append(covered, rows)
+            if len(covered) >= most:
+                break
+        return weigh(self._hits(covered[:most]), demand.alpha)
 
     def _hits(self, rows: Array) -> Array:
         """Which rows of the data get a prediction like the instance's."""

@@ -19,6 +19,8 @@ from formalxai.explanations.wording import space_of
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.on_model import on_model
 
+_QUESTIONS_FOR_A_FALLBACK = 100  # whoever asks for a likely rule expects a quick answer
+
 
 def likely_rule(oracle: Oracle, demand: Demand, over: str, avoided: list[int], seed: int, deadline: Deadline) -> Rule:
     find = _over_data if over == "data" else _over_space
@@ -28,7 +30,7 @@ def likely_rule(oracle: Oracle, demand: Demand, over: str, avoided: list[int], s
     advice = "More data, or a lower precision, may give one." if over == "data" else "A lower precision may give one."
     if (model_oracle := on_model(oracle)) is not None:
         warnings.warn(f"{failure}, so this is the proven rule. {advice}", FormalXAIWarning, stacklevel=3)
-        return proven_rule(model_oracle, avoided, deadline, n_peelings=1)
+        return proven_rule(model_oracle, avoided, deadline, n_questions=_QUESTIONS_FOR_A_FALLBACK)
     space = _space_of(oracle)
     if oracle.refute(np.ones(oracle.n_features, bool), deadline) is not None:
         raise no_explanation(oracle)
@@ -109,6 +111,6 @@ def _space_of(oracle: Oracle) -> Space:
 def _standing(evidence: Evidence, demand: Demand, population: str, unit: str) -> str:
     return (
         f"Not a proof: with {100 - 100 * demand.alpha:.10g}% confidence, it holds for at least "
-        f"{100 * demand.precision:.10g}% of {population}. "
+        f"{100 * demand.precision:.10g}% of {population}.\n"
         f"It held for {evidence.hits:,} of a sample of {evidence.total:,} fresh {unit}."
     )

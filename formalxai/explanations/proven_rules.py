@@ -47,7 +47,8 @@ class ProvenBox(WideningBox):
         return self.oracle.plateaus(feature)
 
 
-def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline, n_peelings: int = 8) -> Rule:
+def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline, n_questions: int = 800) -> Rule:
+    """`n_questions` says how much effort goes into covering more rows."""
     problem = oracle.problem
     proven = ProvenBox(oracle, deadline)
     points = np.zeros((0, oracle.n_features)) if problem.data is None else problem.data.points()
@@ -57,7 +58,7 @@ def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline
         for feature in avoided:
             proven.drop(feature)
         if len(points):
-            _cover(proven, points, n_peelings)
+            _cover(proven, points, n_questions)
         for feature in _by_rows_barred(proven.box, points):
             proven.drop(feature)
         for feature in _by_rows_barred(proven.box, points):
@@ -71,11 +72,11 @@ def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline
     return rule_of(oracle, proven.box, problem.free, standing, reach=reach, proven=True, maximal=maximal)
 
 
-def _cover(proven: ProvenBox, points: Array, n_peelings: int) -> None:
+def _cover(proven: ProvenBox, points: Array, n_questions: int) -> None:
     """Take the best box that a limited effort finds. Any is as good a start for widening as the instance."""
     effort = WorkLimit(proven.deadline, _MOST_CHECKS)
     try:
-        for box in Covering(proven.oracle, proven.box, points, effort).boxes(n_peelings):
+        for box in Covering(proven.oracle, proven.box, points, n_questions, effort).boxes():
             proven.box = box
     except TimeLimitError:
         raise

@@ -13,12 +13,14 @@ from formalxai.core.domains import LARGEST, Categorical, Integer, Real, Space
 from formalxai.core.groups import grouped_like, ungrouped
 from formalxai.core.schema import Array, Column, Schema, printable
 from formalxai.core.tables import Table, read_table
-from formalxai.explanations.wording import implication, outcome_of, rule_condition
+from formalxai.explanations.wording import clauses, outcome_of, rule_condition, span_condition
 from formalxai.models.guard import GuardedReader
 from formalxai.oracles.base import Oracle
 from formalxai.problems.impossible import Impossible
 
 Condition = Real | Integer | Categorical
+
+_LONGEST_LINE = 100  # a longer rule gets a line for each condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class CodedRule:
 
     region: Space
     features: list[int]  # those that have a condition
+    spans: dict[int, Side]  # conditions on dates, in microseconds, so that they take in dates that are new
     reach: Space | None  # the points of which the rule speaks; without it, all that meet the conditions
     schema: Schema
     instance: Array
@@ -43,12 +46,16 @@ class CodedRule:
             table = self.reader.code(open_table(source, what), what, columns, conform=False).table
         return grouped_like(self.schema, table, what)
 
-    def covers(self, points: Array) -> Array:
+    def covers(self, table: Table) -> Array:
+        points = table.points()
         covered = np.ones(len(points), bool) if self.reach is None else inside(self.reach, points)
         if self.impossible:
             covered &= self.impossible.allows(points)
         for j in self.features:
-            covered &= side_of(self.region, j).allows(points[:, j])
+            if j in self.spans:
+                covered &= self.spans[j].allows(table.schema.columns[j].quantities(points[:, j]))
+            else:
+                covered &= side_of(self.region, j).allows(points[:, j])
         return covered
 
 
@@ -77,7 +84,8 @@ class Rule:
     proven : bool
         Whether the rule holds at every point of the feature space that meets it.
     maximal : bool
-        Whether it is also proven that no condition can be dropped or widened.
+        Whether it is also proven that no condition can be dropped or widened. Where the model is not made of trees, a
+        real bound is found to 8 digits of the width of its domain.
 
     Examples
     --------
@@ -124,11 +132,15 @@ class Rule:
         >>> fx.find_rule(fx.model_oracle(either, [1, 0])).covers([[1, 1], [0, 1]]).tolist()
         [True, False]
         """
-        return self._coded.covers(self._coded.read(X, "X").points())
+        return self._coded.covers(self._coded.read(X, "X"))
 
     def __repr__(self) -> str:
         text, data = self._text, self._coded.data
-        lines = [implication(list(text.conditions.values()), text.outcome), text.standing]
+        first, *others = clauses(list(text.conditions.values()), text.outcome)
+        lines = [" ".join([first, *others])]
+        if len(lines[0]) > _LONGEST_LINE:
+            lines = [first, *(f"  {clause}" for clause in others)]
+        lines += text.standing.splitlines()
         if self.coverage is not None and data is not None:
             count = round(self.coverage * len(data))
             lines.append(f"Covers {count:,} of the data's {len(data):,} rows ({self.coverage:.1%}).")
@@ -151,20 +163,34 @@ def rule_of(
     features = narrowed_features(box, space)
     problem = oracle.model_problem()
     impossible = None if problem is None or reach is None else problem.impossible
-    coded = CodedRule(box, features, reach, schema, oracle.near.instance, data, _reader(oracle), impossible)
+    spans = _spans(schema, box, space, features) if reach is None else {}
+    coded = CodedRule(box, features, spans, reach, schema, oracle.near.instance, data, _reader(oracle), impossible)
     phrases = {j: rule_condition(oracle, j, box, space, may_narrow=proven) for j in features}
+    phrases |= {j: span_condition(schema.columns[j], side_of(box, j), span) for j, span in spans.items()}
     return Rule(
         conditions={
             schema.names[j]: _condition(schema.columns[j], side_of(box, j), bool(box.integer[j])) for j in features
         },
         prediction=oracle.prediction,
-        coverage=None if data is None else float(coded.covers(data.points()).mean()),
+        coverage=None if data is None else float(coded.covers(data).mean()),
         precision=precision,
         proven=proven,
         maximal=maximal,
         _coded=coded,
         _text=RuleText(phrases, outcome_of(oracle), standing),
     )
+
+
+def _spans(schema: Schema, box: Space, space: Space, features: list[int]) -> dict[int, Side]:
+    """For each condition on dates, the time from the first to the last. It is open where the space's own dates end."""
+    spans = {}
+    for j in features:
+        if schema.columns[j].time_kind is not None and len(box.listed[j]):
+            times, every = (schema.columns[j].quantities(part.listed[j]) for part in (box, space))
+            low = times.min() if times.min() > every.min() else -math.inf
+            high = times.max() if times.max() < every.max() else math.inf
+            spans[j] = Side(low, high, bool(box.missing[j]))
+    return spans
 
 
 def _reader(oracle: Oracle) -> GuardedReader | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from formalxai.core.boxes import Side, side_of, with_side
 from formalxai.core.domains import Space
+from formalxai.core.forms import snapped
 from formalxai.core.schema import Array
 
 _WHOLE_DIGITS = 15  # beyond these, floats skip whole numbers
@@ -92,10 +93,9 @@ class WideningBox(ABC):
                 trial = refused - 1
             else:
                 trial = (reached + refused) // 2
-            side, stop = (
-                side_of(self.box, feature),
-                float(self._inward(feature, np.array([stops[trial]]), direction)[0]),
-            )
+            side, stop = side_of(self.box, feature), float(stops[trial])
+            if self.space.precision is not None:
+                stop = float(snapped(np.array(stop), self.space.precision[feature]))
             if direction > 0:
                 is_accepted = self._extend(feature, side._replace(high=stop), Side(side.high, stop, False))
             else:

@@ -1,12 +1,11 @@
 """The words of explanations. What is printed is true as it reads, over the space that it names."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from formalxai.core.boxes import Side, side_of
-from formalxai.core.decimals import exactly, grouped, readable, shortest_between
+from formalxai.core.decimals import as_typed, exactly, grouped, readable, shortest_between
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.schema import Array, Column, plain, show
 from formalxai.core.similarity import Bins, describe, interval
@@ -26,7 +25,13 @@ def space_of(oracle: Oracle) -> str:
 
 
 def implication(conditions: list[str], outcome: str) -> str:
-    return f"IF {' AND '.join(conditions)} THEN {outcome}" if conditions else f"ALWAYS {outcome}"
+    return " ".join(clauses(conditions, outcome))
+
+
+def clauses(conditions: list[str], outcome: str) -> list[str]:
+    if not conditions:
+        return [f"ALWAYS {outcome}"]
+    return [f"IF {conditions[0]}", *(f"AND {condition}" for condition in conditions[1:]), f"THEN {outcome}"]
 
 
 def outcome_of(oracle: Oracle) -> str:
@@ -75,10 +80,12 @@ def rule_condition(oracle: Oracle, feature: int, box: Space, space: Space, *, ma
     if side.contains(whole._replace(missing=False)):
         return f"{column.name} is not missing"
     if side.values is None:
-        shown, at_hand = side, _values_at_hand(oracle, feature)
+        precision = oracle.near.schema.precision
+        bits = 64 if precision is None else int(precision[feature])
+        low, high = as_typed(side.low, bits), as_typed(side.high, bits)
         if may_narrow:
-            shown = _shortened(side, at_hand, bool(space.integer[feature]), _spelling(oracle, feature))
-        present = _range(column.name, shown, has_low=side.low > whole.low, has_high=side.high < whole.high)
+            low, high = _shortened(side, _values_at_hand(oracle, feature), bool(space.integer[feature]), bits)
+        present = _range(column.name, exactly(low), exactly(high), side.low > whole.low, side.high < whole.high)
     else:
         assert whole.values is not None
         barred = np.setdiff1d(whole.values, side.values)
@@ -103,8 +110,20 @@ def _values_at_hand(oracle: Oracle, feature: int) -> Array:
     return np.asarray(values[np.isfinite(values)], float)
 
 
-def _range(name: str, side: Side, *, has_low: bool, has_high: bool) -> str:
-    low, high = exactly(side.low), exactly(side.high)
+def span_condition(column: Column, side: Side, span: Side) -> str:
+    """The dates or durations of a side, which are all that lie in a `span` of time."""
+    assert side.values is not None
+    if span.low == -math.inf and span.high == math.inf:
+        return f"{column.name} is not missing"
+    times = column.quantities(side.values)
+    first, last = (
+        str(column.value(side.values[k])).removesuffix(" 00:00:00") for k in (times.argmin(), times.argmax())
+    )
+    present = _range(column.name, first, last, span.low > -math.inf, span.high < math.inf)
+    return f"({present} or missing)" if side.missing else present
+
+
+def _range(name: str, low: str, high: str, has_low: bool, has_high: bool) -> str:
     if low == high:
         return f"{name} = {low}"
     if has_low and has_high:
@@ -112,21 +131,15 @@ def _range(name: str, side: Side, *, has_low: bool, has_high: bool) -> str:
     return f"{name} ≥ {low}" if has_low else f"{name} ≤ {high}"
 
 
-def _shortened(side: Side, at_hand: Array, is_integer: bool, spelled: Callable[[float], float]) -> Side:
+def _shortened(side: Side, at_hand: Array, is_integer: bool, bits: int) -> tuple[float, float]:
     """Each bound as the shortest decimal inside the range that gives up little of it, and no value at hand."""
     kept = at_hand[side.allows(at_hand)]
     if is_integer or (len(at_hand) > 1 and len(kept) > 0 and (at_hand == np.floor(at_hand)).all()):
-        return side._replace(low=float(np.ceil(side.low)), high=float(np.floor(side.high)))
-    low = shortest_between(spelled(side.low), spelled(kept.min(initial=side.low + _spare(side, side.low, kept))))
-    high = shortest_between(spelled(side.high), spelled(kept.max(initial=side.high - _spare(side, side.high, kept))))
-    return side._replace(low=low, high=high)
-
-
-def _spelling(oracle: Oracle, feature: int) -> Callable[[float], float]:
-    """From a number to the shortest decimal that its column stores as the same: 0.1 for float32's 0.10000000149."""
-    precision = oracle.near.schema.precision
-    kind = np.dtype(f"float{64 if precision is None else precision[feature]}").type
-    return lambda number: float(str(kind(number)))
+        return float(np.ceil(side.low)), float(np.floor(side.high))
+    highest_low = kept.min(initial=side.low + _spare(side, side.low, kept))
+    lowest_high = kept.max(initial=side.high - _spare(side, side.high, kept))
+    low = shortest_between(as_typed(side.low, bits), as_typed(highest_low, bits))
+    return low, shortest_between(as_typed(side.high, bits), as_typed(lowest_high, bits))
 
 
 def _spare(side: Side, bound: float, kept: Array) -> float:

@@ -11,12 +11,13 @@ from matplotlib.patches import Patch
 from formalxai.core.boxes import Side, side_of
 from formalxai.core.errors import InputError, Option, check_count
 from formalxai.core.schema import Array, Column, show
+from formalxai.core.score_text import counted
 from formalxai.explanations.rule import Rule
 from formalxai.plots.style import BLUE, GREY, ORANGE, axes, literal, short
 
 _N_BINS, _MOST_CATEGORIES, _MOST_LABELLED = 40, 30, 8
 _HEIGHT = 0.62  # of a line, which leaves room for the labels beneath it
-_MISSING_AT, _MISSING_WIDTH = 1.05, 0.04
+_MISSING_AT, _MISSING_WIDTH = 1.08, 0.04
 _ALLOWED = {"color": BLUE, "alpha": 0.13, "linewidth": 0}
 
 
@@ -56,7 +57,7 @@ def rule(rule: Rule, *, data: Any = None, max_display: int = 12, ax: Axes | None
             "The rule was found without data, so there is nothing to draw it over. Pass ", Option("data"), "."
         )
     points = table.points()
-    covered = coded.covers(points)
+    covered = coded.covers(table)
     sides = {j: side_of(coded.region, j) for j in coded.features}
     shown = sorted(sides, key=lambda j: sides[j].allows(points[:, j]).sum())[:max_display]
 
@@ -70,7 +71,7 @@ def rule(rule: Rule, *, data: Any = None, max_display: int = 12, ax: Axes | None
     ax.tick_params(left=False)
     ax.spines[:].set_visible(False)
     if len(sides) > len(shown):
-        ax.set_xlabel(f"and {len(sides) - len(shown)} more conditions", loc="left")
+        ax.set_xlabel(f"and {counted(len(sides) - len(shown), 'more condition')}", loc="left")
     _caption(ax, rule, covered)
     return ax
 
@@ -78,7 +79,9 @@ def rule(rule: Rule, *, data: Any = None, max_display: int = 12, ax: Axes | None
 def _caption(ax: Axes, rule: Rule, covered: Array) -> None:
     heading = f"{'THEN' if rule.conditions else 'ALWAYS'} {literal(rule._text.outcome, 70)}"
     ax.set_title(
-        "\n".join([heading, *textwrap.wrap(literal(rule._text.standing, 400), 72)]), loc="left", fontsize="medium"
+        "\n".join([heading, *textwrap.wrap(literal(rule._text.standing.replace("\n", " "), 400), 72)]),
+        loc="left",
+        fontsize="medium",
     )
     handles = [
         Patch(color=GREY, alpha=0.5, label="all rows"),

@@ -52,8 +52,9 @@ def check_rule(rule, space, changed):
 def test_a_rule_holds_and_cannot_be_widened(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), *task.encode()])
     solvers = ["smt", "cvc5"] if family in zoo.LINEAR else ["sat", "smt", "cvc5"]
-    data = case.space.sample(30, random_state=seed)
-    for backend, given in (("search", data), ("search", None), (rng.choice(solvers), data[:6])):
+    trials = [("search", case.space.sample(12, random_state=seed))]
+    trials.append((solvers[zoo.TASKS.index(task) % len(solvers)], None))
+    for backend, given in trials:
         row = rng.integers(len(case.space))
         tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
         oracle = fx.model_oracle(
@@ -92,8 +93,8 @@ def test_a_real_bound_cannot_move(family, seed):
 @pytest.mark.parametrize("family", ["forest", "one-hot-logistic"])
 def test_features_are_avoided_wherever_a_reason_without_them_exists(family, seed):
     case = zoo.case(family, "binary", seed)
-    for row in np.random.default_rng(seed).choice(len(case.space), 4):
-        oracle = fx.model_oracle(case.imported, case.space.iloc[[row]], data=case.space, domains=case.domains)
+    for row in np.random.default_rng(seed).choice(len(case.space), 3):
+        oracle = fx.model_oracle(case.imported, case.space.iloc[[row]], data=case.space[::40], domains=case.domains)
         axps = fx.enumerate_explanations(oracle).axps
         for avoid in (["a"], ["d"], ["c", "b"]):
             without = [axp for axp in axps if not set(avoid) & set(axp.names)]

@@ -1,0 +1,78 @@
+"""The command that gives rules."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import formalxai as fx
+from formalxai.cli import options as shared
+from formalxai.cli.queries import avoid
+
+if TYPE_CHECKING:
+    from formalxai.cli.inputs import Inputs
+
+
+@click.command()
+@shared.group(shared.table, shared.prediction, shared.problem, shared.backend)
+@click.option("--precision", type=float, default=1.0, help="Below 1, as in 0.95: a shorter rule that is no proof.")
+@shared.choice("--over", "data uniform", "What the precision is a share of: rows, or the feature space.")
+@click.option("--alpha", type=float, default=0.05, help="The chance that the precision is below its bound.")
+@shared.choice("--scope", "model sample", "sample treats the model as a black box, which needs --precision.")
+@click.option("--seed", "random_state", type=int, default=0, help="The seed of a rule that is no proof.")
+@shared.group(avoid, shared.time_limit, shared.report, shared.certificate, shared.plot, shared.top)
+def rule(backend: str, scope: str, top: int, **options: Any) -> None:
+    """Ranges and categories that lead to a row's prediction."""
+    import pandas as pd
+
+    inputs, outputs = shared.take(options)
+    if outputs.plot is not None and len(inputs.positions) != 1:
+        raise click.UsageError("A picture shows one rule. Give --rows a single position.")
+    if outputs.certificate is not None and options["precision"] < 1:
+        raise click.UsageError(
+            "A rule with a precision below 1 is no proof. Pass --certificate or --precision, not both."
+        )
+    oracle_of = _oracle_of(inputs, backend, scope)
+    rules = {}
+    for row in inputs.positions:
+        oracle = oracle_of(row)
+        rules[row] = fx.find_rule(oracle, **options)
+    records = pd.DataFrame([{"row": row} | _record(found) for row, found in rules.items()])
+    outputs.records(records, "\n".join(f"row {row}: {found}".replace("\n", "\n  ") for row, found in rules.items()))
+    outputs.draw(lambda: fx.plots.rule(rules[inputs.positions[0]], max_display=top))
+    outputs.certify(oracle, rules[row], options["time_limit"])
+
+
+def _oracle_of(inputs: "Inputs", backend: str, scope: str) -> Callable[[int], Any]:
+    """A rule is fitted to rows. Without --data those are TABLE's own, unless it has only one."""
+    if inputs.prediction is not None:
+        return inputs.oracle_of(backend, by_name=True)
+    if scope == "sample":
+        options = {"backend": backend, **inputs.problem}
+        explainer = fx.NuShapExplainer(inputs.model, inputs.background, scope="sample", sample="data", **options)
+        return lambda row: explainer.oracle(inputs.frame.iloc[[row]])
+    if inputs.data_file is None and len(inputs.frame) > 1:
+        inputs = replace(inputs, data_file=inputs.table)
+    return inputs.oracle_of(backend)
+
+
+def _record(found: "fx.Rule") -> dict[str, Any]:
+    return {
+        "rule": " ".join(line.strip() for line in str(found).splitlines()),
+        "conditions": {name: _condition(condition) for name, condition in found.conditions.items()},
+        "prediction": found.prediction,
+        "coverage": found.coverage,
+        "precision": found.precision,
+        "proven": found.proven,
+        "maximal": found.maximal,
+    }
+
+
+def _condition(condition: Any) -> dict[str, Any]:
+    """JSON has no infinity, so an open end is null."""
+    if isinstance(condition, fx.Categorical):
+        return {"values": list(condition.values), "missing": condition.missing}
+    low, high = (None if math.isinf(end) else end for end in (condition.low, condition.high))
+    return {"low": low, "high": high, "missing": condition.missing}
