@@ -53,7 +53,8 @@ class TreeShap:
         if not (np.abs(base + values.sum(axis=1) - expected) <= _ADDITIVITY * size).all():
             fault = f"The scores of shap's TreeExplainer do not add up to this model's {output}."
             if output == self.natural_output:
-                raise InputError(fault, " shap misreads the model. Use ", self._way_out, ".")
+                cause = " shap misreads the trees, or a wrapper changes what they give."
+                raise InputError(fault, cause, " Use ", self._way_out, ".")
             raise InputError(fault, " For these trees, use ", Option("output", self.natural_output), ".")
         if self._black_box.anatomy.steps:
             values = self._summed_to_columns(values, rows)

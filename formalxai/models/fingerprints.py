@@ -61,7 +61,7 @@ def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[bytes]:
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray):
-        return [value[name] for name in value.dtype.names] if value.dtype.names else value.ravel().tolist()
+        return [value[name] for name in value.dtype.names] if value.dtype.names else _in_bulk(value.ravel().tolist())
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, Mapping):
@@ -75,6 +75,11 @@ def _parts(value: Any) -> list[Any]:
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
     return _booster_parts(value) or _object_parts(value)
+
+
+def _in_bulk(items: list[Any]) -> list[Any]:
+    """A column of text or numbers as one part, which is far quicker than a part for each cell."""
+    return [repr(items)] if set(map(type, items)) <= {str, int, float, bool, type(None)} else items
 
 
 def _function_parts(function: Any) -> list[Any]:
@@ -100,9 +105,10 @@ def _booster_parts(value: Any) -> list[Any]:
 
 def _object_parts(value: Any) -> list[Any]:
     if library_of(value) == "pandas" and hasattr(value, "axes"):
-        return [value.to_numpy(), *(axis.tolist() for axis in value.axes)]
+        columns = [value] if value.ndim == 1 else [column for _, column in value.items()]
+        return [part.to_numpy() for part in (*columns, *value.axes)]
     if library_of(value) == "torch" and hasattr(value, "numpy"):
-        return [value.detach().cpu().tolist()]
+        return [value.detach().cpu().double().numpy()]
     if library_of(value) == "sklearn" and hasattr(value, "get_n_calls"):  # a search tree counts its queries
         return [np.asarray(value.data)]
     try:
