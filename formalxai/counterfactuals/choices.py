@@ -7,11 +7,12 @@ import numpy as np
 from formalxai.core.compiled import inline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.kernels import inner
-from formalxai.models.nodes import directions
+from formalxai.models.decisions import Goal
+from formalxai.models.nodes import Nodes, directions
 from formalxai.models.trees import Gaps
 from formalxai.problems.grid import Grid
 from formalxai.problems.request import Request
-from formalxai.problems.targets import Route
+from formalxai.problems.targets import Route, Target
 
 PRICE, CHANGES = 0, 1  # the two things that a point spends, each of which has a limit
 
@@ -40,6 +41,8 @@ class Forest(NamedTuple):
     lower: Array
     low: Array  # by goal
     high: Array
+    size: float  # a bound on the summed magnitudes of the leaves of any point that meets a goal
+    span: float  # about how far the trees can move a gap
 
 
 def choices_of(grid: Grid, request: Request) -> Choices:
@@ -53,20 +56,51 @@ def choices_of(grid: Grid, request: Request) -> Choices:
     return Choices(cells.start, cells.special, values, np.array([prices, cost.changed(cells.feature, values)]))
 
 
-def forest_of(grid: Grid, route: Route, gaps: list[Gaps]) -> Forest:
-    nodes, bases = grid.model.nodes, np.array([gap.base for gap in gaps])
-    return Forest(
-        nodes.roots[np.unique(np.concatenate([gap.trees for gap in gaps]))],
-        nodes.left,
-        nodes.right,
-        nodes.feature,
-        grid.cells.cut,
-        *grid.model.memo.get("sides", lambda: _sides(grid)),
-        np.column_stack([gap.upper for gap in gaps]),
-        np.column_stack([gap.lower for gap in gaps]),
-        np.array([goal.low for goal in route]) - bases,
-        np.array([goal.high for goal in route]) - bases,
-    )
+class _Leaves(NamedTuple):
+    """The part of a forest that does not depend on where the goals lie."""
+
+    roots: Array
+    upper: Array
+    lower: Array
+    bases: Array
+    gain: Array  # by goal, the sum of the trees' highest leaves, where those are positive
+    span: float
+
+
+def forest_of(grid: Grid, route: Route, target: Target | None) -> Forest:
+    model, nodes = grid.model, grid.model.nodes
+    if model.is_exact:
+        leaves = _leaves(nodes, [_gaps_of_one_tree(grid, route[0], target)])
+    else:
+        leaves = model.memo.get(
+            ("route", *((goal.plus, goal.minus) for goal in route)),
+            lambda: _leaves(nodes, [grid.gaps(goal) for goal in route]),
+            size=lambda made: 2 * made.upper.nbytes,
+        )
+    low = np.array([goal.low for goal in route]) - leaves.bases
+    high = np.array([goal.high for goal in route]) - leaves.bases
+    # Where a goal is met, the leaves that are negative cannot outweigh the goal and those that are positive.
+    size = float(2 * (leaves.gain + np.abs(low)).max())
+    tests = (nodes.left, nodes.right, nodes.feature, grid.cells.cut, *model.memo.get("sides", lambda: _sides(grid)))
+    return Forest(leaves.roots, *tests, leaves.upper, leaves.lower, low, high, size, leaves.span)
+
+
+def _gaps_of_one_tree(grid: Grid, goal: Goal, target: Target | None) -> Gaps:
+    """A single tree's goal is a leaf that is not similar, so call similar whatever misses the target."""
+    if target is None:
+        return grid.gaps(goal)
+    return grid.model.leaf_gaps(goal, None, lambda outcome, _: not target.holds(np.array([outcome]))[0])
+
+
+def _leaves(nodes: Nodes, gaps: list[Gaps]) -> _Leaves:
+    trees = np.unique(np.concatenate([gap.trees for gap in gaps]))
+    upper, lower = np.column_stack([gap.upper for gap in gaps]), np.column_stack([gap.lower for gap in gaps])
+    of_leaves = np.where(nodes.left[:, None] < 0, upper, np.nan)
+    highest, lowest = (extreme.reduceat(of_leaves, nodes.roots)[trees] for extreme in (np.fmax, np.fmin))
+    spans = (highest - lowest).max(axis=1)
+    typical = np.quantile(spans[spans > 0], 0.5, method="lower") if spans.any() else 1.0
+    bases = np.array([gap.base for gap in gaps])
+    return _Leaves(nodes.roots[trees], upper, lower, bases, highest.clip(0).sum(axis=0), float(typical * len(trees)))
 
 
 def _sides(grid: Grid) -> tuple[Array, Array]:

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.boxes import allowed_values
+from formalxai.core.boxes import Sides, allowed_values
+from formalxai.core.domains import Space
 from formalxai.core.errors import UndecidedError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.mixtures import IN_RANGE, Blend, Part, Terms, blend, cheapest_mixture
 from formalxai.oracles.on_model import ModelOracle
+from formalxai.problems.impossible import pieces_outside
 from formalxai.problems.request import TIE, Progress, Request, pinned
 from formalxai.problems.targets import Route, routes_to
 
@@ -22,8 +24,10 @@ _MOST_REJECTED = 2_000
 
 
 class _Way(NamedTuple):
-    """A route's tables. A point may complete it if its rows reach `low`, and is sure to if they reach `high`."""
+    """A route within a region. A point may complete it if its rows reach `low`, and is sure to if they reach `high`."""
 
+    route: Route
+    region: Space
     terms: Terms
     low: Array
     high: Array
@@ -37,44 +41,70 @@ class _Branch(NamedTuple):
 
 
 def nearest_in_linear(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
-    """Take the branch with the lowest bound, and follow it down to a point. The bound allows for the library's
-    rounding, so it ends a little below the total."""
-    serials = itertools.count()
-    routes = routes_to(request.problem, request.target, request.problem.slack)
-    waiting = [_Branch(0.0, next(serials), *_tables(request, route)) for route in routes]
-    settled = unsettled = math.inf  # the least bound of the parts whose boundary was found, and of those where not
-    rejected = 0
-    while waiting and waiting[0].bound <= _worth_finding(request, progress):
-        progress.bound = min(waiting[0].bound, settled, unsettled)
-        bound, _, way, part = heapq.heappop(waiting)
-        while True:
-            deadline.check()
-            mixture = cheapest_mixture(way.terms, part, way.low, _worth_finding(request, progress))
-            if (bound := max(bound, mixture.bound)) > _worth_finding(request, progress):
-                break
-            mean = blend(way.terms, mixture, request.max_changes)
-            if mean.flaw >= 0:
-                parts = _mended(way.terms, part, mean)
-            elif (point := _across(request, way, part, mean)) is not None:
-                progress.offer(point, request.cost.total(point))
-                settled = min(settled, bound)
-                break
-            else:
-                rejected += 1
-                parts = _apart(way.terms, part, mean)
-                if rejected > _MOST_REJECTED or (not parts and (part.low < part.high).any()):
-                    unsettled, parts = min(unsettled, bound), []
-            if not parts:
-                break
-            part = parts[0]
-            for other in parts[1:]:
-                heapq.heappush(waiting, _Branch(bound, next(serials), way, other))
-    progress.bound = min(progress.total, settled, unsettled)
-    if unsettled < progress.to_beat:
+    """The bound allows for the library's rounding, so it ends a little below the total."""
+    search = _Search(request, progress)
+    for route in routes_to(request.problem, request.target, request.problem.slack):
+        search.add(0.0, *_tables(request, route, request.space))
+    while search.waiting and search.waiting[0].bound <= _worth_finding(request, progress):
+        progress.bound = min(search.waiting[0].bound, search.settled, search.unsettled)
+        search.dive(heapq.heappop(search.waiting), deadline)
+    progress.bound = min(progress.total, search.settled, search.unsettled)
+    if search.unsettled < progress.to_beat:
         raise UndecidedError(
             "The nearest points lie on the model's decision boundary, where its rounding decides, and too many are "
             "that close to try them all. Widen the target, or move a bound."
         )
+
+
+class _Search:
+    """It takes the branch with the lowest bound, and follows it down to a point."""
+
+    def __init__(self, request: Request, progress: Progress) -> None:
+        self._request, self._progress = request, progress
+        self._serials, self._rejected = itertools.count(), 0
+        self.waiting: list[_Branch] = []
+        self.settled = math.inf  # the least bound of the parts whose nearest point was found
+        self.unsettled = math.inf  # and of those where the library's rounding hid it
+
+    def add(self, bound: float, way: _Way, part: Part) -> None:
+        heapq.heappush(self.waiting, _Branch(bound, next(self._serials), way, part))
+
+    def dive(self, branch: _Branch, deadline: Deadline) -> None:
+        request, way, bound, parts = self._request, branch.way, branch.bound, [branch.part]
+        while parts:
+            deadline.check()
+            part, *others = parts
+            for other in others:
+                self.add(bound, way, other)
+            most = _worth_finding(request, self._progress)
+            mixture = cheapest_mixture(way.terms, part, way.low, most)
+            if (bound := max(bound, mixture.bound)) > most:
+                return
+            mean = blend(way.terms, mixture, request.max_changes)
+            parts = _mended(way.terms, part, mean) if mean.flaw >= 0 else self._try_point(bound, way, part, mean)
+
+    def _try_point(self, bound: float, way: _Way, part: Part, mean: Blend) -> list[Part]:
+        """The cheapest point of a part is known, but for rounding. Return what is still to search of the part."""
+        point = _across(self._request, way, part, mean)
+        if (box := self._request.problem.impossible.box_of(mean.point if point is None else point)) is not None:
+            self._go_around(bound, way, box)
+        elif point is not None:
+            self._progress.offer(point, self._request.cost.total(point))
+            self.settled = min(self.settled, bound)
+        else:
+            self._rejected += 1
+            if self._rejected <= _MOST_REJECTED and (parts := _apart(way.terms, part, mean)):
+                return parts
+            if self._rejected > _MOST_REJECTED or (part.low < part.high).any():
+                self.unsettled = min(self.unsettled, bound)
+        return []
+
+    def _go_around(self, bound: float, way: _Way, box: Sides) -> None:
+        """Start this way afresh, in each piece of its region that lies outside an impossible box."""
+        bound = min([bound, *(branch.bound for branch in self.waiting if branch.way is way)])
+        self.waiting = sorted(branch for branch in self.waiting if branch.way is not way)
+        for piece in pieces_outside(way.region, box):
+            self.add(bound, *_tables(self._request, way.route, piece))
 
 
 def _worth_finding(request: Request, progress: Progress) -> float:
@@ -86,12 +116,13 @@ def _worth_finding(request: Request, progress: Progress) -> float:
     return progress.to_beat
 
 
-def _tables(request: Request, route: Route) -> tuple[_Way, Part]:
-    model, cost, space = request.problem.model, request.cost, request.space
+def _tables(request: Request, route: Route, region: Space) -> tuple[_Way, Part]:
+    model, cost = request.problem.model, request.cost
     origin, features = cost.origin, np.arange(len(cost.origin))
-    is_at_home = allowed_values(space, origin[None])[0]
+    is_at_home = allowed_values(region, origin[None])[0]
     is_ignored = (model.size_slope == 0) & ~model.missing_term.any(axis=1) & ~np.isin(features, [*model.category_terms])
-    space = pinned(space, is_ignored & is_at_home, origin)
+    is_ignored[[j for box in request.problem.impossible.boxes for j in box]] = False
+    space = pinned(region, is_ignored & is_at_home, origin)
     low, high = space.inward(features, space.low, space.high)
     has_range = ~np.isin(features, [*space.listed]) & ~((low == origin) & (high == origin))
     has_own = is_at_home & ~np.isnan(origin) & ~np.isin(features, [*space.listed])
@@ -122,7 +153,7 @@ def _tables(request: Request, route: Route) -> tuple[_Way, Part]:
     needs_low = np.array([*(goal.low - goal.gap(model.intercept) for goal in route), cap])
     needs_high = np.array([*(goal.high - goal.gap(model.intercept) for goal in route), cap])
     whole_space = Part(np.where(has_range, low, np.inf), np.where(has_range, high, -np.inf), np.ones(len(values), bool))
-    return _Way(terms, needs_low, needs_high), whole_space
+    return _Way(route, region, terms, needs_low, needs_high), whole_space
 
 
 def _across(request: Request, way: _Way, part: Part, mean: Blend) -> Array | None:
@@ -140,7 +171,12 @@ def _across(request: Request, way: _Way, part: Part, mean: Blend) -> Array | Non
             far = blend(terms, beyond, request.max_changes).point
             points = mean.point + np.linspace(0, 1, _RUNGS)[:, None] * np.where(slides, far - mean.point, 0.0)
         points = np.where(slides, request.problem.schema.rounded(points).clip(part.low, part.high), points)
-    is_wanted = request.accepts(points) & (request.cost.changes(points).sum(axis=1) <= request.max_changes)
+    # Where the line is short, the library has nothing to add to our own arithmetic.
+    margins = request.problem.model.margins(points[-1:])
+    is_sure = all(goal.gap(margins)[0] >= goal.high for goal in way.route)
+    if is_sure and request.cost.total(points[-1]) <= request.cost.total(points[0]) * (1 + TIE):
+        return np.asarray(points[-1])
+    is_wanted = request.accepts(points)
     return points[is_wanted.argmax()] if is_wanted.any() else None
 
 

@@ -33,7 +33,7 @@ def nearest_by_regions(oracle: ModelOracle[Any], request: Request, progress: Pro
         if witness is None:
             continue
         points = np.array([nearest, witness])
-        is_wanted = request.accepts(points) & (cost.changes(points).sum(axis=1) <= request.max_changes)
+        is_wanted = request.accepts(points) & request.permits(points)
         for point in points[is_wanted]:
             progress.offer(point, cost.total(point))
         for half in [] if is_wanted[0] else _halves(request, box, nearest, witness):

@@ -41,14 +41,14 @@ class Tolls(NamedTuple):
     chosen: Array  # by feature, its best option
     share: Array  # by option, how often it was the best of late
     traffic: Array  # by edge, how often it was taken of late
-    rounding: Array  # the relative error of the bound, and the size of the sums of leaves that matter
+    rounding: float  # the error of the bound, as a share of the size of its sums
     tune: Array
 
 
 TUNE = np.array([30, 0.6, 0.8, 2.0, 0.001, 0.9, 0, 20, 100, 5, 0.7, 0.0, 30_000, 40_000])
 
 
-def new_tolls(forest: Forest, choices: Choices, leaf_size: float) -> Tolls:
+def new_tolls(forest: Forest, choices: Choices) -> Tolls:
     edges, cells, goals = len(forest.cut), len(choices.value), len(forest.low)
     rates = np.append(np.zeros(WEIGHTS), np.full(goals, 1 / goals))
     return Tolls(
@@ -65,16 +65,9 @@ def new_tolls(forest: Forest, choices: Choices, leaf_size: float) -> Tolls:
         chosen=np.empty(len(choices.special), np.int64),
         share=np.empty(cells),
         traffic=np.empty(edges),
-        rounding=np.array([slack_of_relaxation(edges + cells + goals), leaf_size, _span(forest)]),
+        rounding=slack_of_relaxation(edges + cells + goals),
         tune=TUNE,
     )
-
-
-def _span(forest: Forest) -> float:
-    """About how far the trees can move a gap."""
-    of_leaves = np.where(forest.left[:, None] < 0, forest.upper, np.nan)
-    spans = (np.fmax.reduceat(of_leaves, forest.roots) - np.fmin.reduceat(of_leaves, forest.roots)).max(axis=1)
-    return float(np.quantile(spans[spans > 0], 0.5, method="lower") * len(spans)) if spans.any() else 1.0
 
 
 @inner
@@ -104,7 +97,7 @@ def relax(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, steps: int) 
                 break
         if stale >= tolls.tune[9] > 0:
             length, stale = length * tolls.tune[10], 0
-        _step(forest, box, remnant, tolls, length * (spare + tolls.tune[4] * tolls.rounding[2]))
+        _step(forest, box, remnant, tolls, length * (spare + tolls.tune[4] * forest.span))
     _copy(tolls.best_toll, tolls.toll, edges)
     _copy(tolls.best_rates, tolls.rates, len(tolls.rates))
     for edge in range(trees, edges):
@@ -166,7 +159,7 @@ def _evaluate(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> float
         bound += worth[tree]
     for goal in range(len(forest.low)):
         bound -= tolls.rates[WEIGHTS + goal] * forest.low[goal]
-    return float(bound + tolls.rounding[0] * (tolls.rounding[1] + size + refund))
+    return float(bound + tolls.rounding * (forest.size + size + refund))
 
 
 @inner
@@ -213,16 +206,11 @@ def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float)
         total = 0.0
         for k in range(WEIGHTS, len(tolls.rates)):
             tolls.rates[k] = max(
-                1e-12, tolls.rates[k] + length * tolls.rate_step[k] * tolls.tune[7] / _goal_scale(tolls)
+                1e-12, tolls.rates[k] + length * tolls.rate_step[k] * tolls.tune[7] / forest.span
             )
             total += tolls.rates[k]
         for k in range(WEIGHTS, len(tolls.rates)):
             tolls.rates[k] /= total
-
-
-@inline
-def _goal_scale(tolls: Tolls) -> float:
-    return tolls.rounding[2]
 
 
 @inline
@@ -246,7 +234,7 @@ def _aim_weights(forest: Forest, remnant: Remnant, tolls: Tolls, edges: int, mom
             if k == 0:
                 mean += tolls.rates[WEIGHTS + goal] * short
             else:
-                excess = (short - mean) * tolls.tune[7] / _goal_scale(tolls)
+                excess = (short - mean) * tolls.tune[7] / forest.span
                 square += _aim(tolls.rate_step, tolls.rates, np.uint64(WEIGHTS + goal), excess, momentum)
     return square
 

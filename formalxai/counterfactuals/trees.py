@@ -12,8 +12,6 @@ from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_
 from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, descend, new_forks
 from formalxai.counterfactuals.moves import NO_FEATURE, Survey, new_survey, settle
 from formalxai.counterfactuals.tolls import TUNE, new_tolls
-from formalxai.models.decisions import Goal
-from formalxai.models.trees import Gaps
 from formalxai.oracles.on_model import GridOracle, ModelOracle
 from formalxai.problems.request import Progress, Request
 from formalxai.problems.targets import Route, routes_to
@@ -48,7 +46,7 @@ class _Search:
         self._grid, self._request, self._progress = oracle.grid, request, progress
         self._choices = choices_of(self._grid, request)
         self._routes = routes_to(request.problem, request.target, self._grid.model.goal_slack)
-        self.forests = [forest_of(self._grid, route, [self._gaps(goal) for goal in route]) for route in self._routes]
+        self.forests = [forest_of(self._grid, route, request.target) for route in self._routes]
         self._rejected: set[bytes] = set()
 
         prices, starts = self._choices.spends[PRICE], self._choices.start[:-1]
@@ -76,7 +74,7 @@ class _Search:
     def _descend(self, route: Route, forest: Forest, ceiling: float) -> Iterator[None]:
         choices = self._choices
         box, remnant = new_box(forest, choices), new_remnant(forest, choices)
-        tolls = new_tolls(forest, choices, _size_of_sums(forest))
+        tolls = new_tolls(forest, choices)
         forks, spurious = new_forks(choices, tolls), False
         moves, allowance = self._wander(forest, forks.hint), TUNE[12]
         while True:
@@ -138,17 +136,3 @@ class _Search:
         if not is_wanted:
             self._rejected.add(key)
         return is_wanted
-
-    def _gaps(self, goal: Goal) -> Gaps:
-        target, model = self._request.target, self._grid.model
-        if target is None or not model.is_exact:
-            return self._grid.gaps(goal)
-        # A single tree's goal is a leaf that is not similar, so call similar whatever misses the target.
-        return model.leaf_gaps(goal, None, lambda outcome, _: not target.holds(np.array([outcome]))[0])
-
-
-def _size_of_sums(forest: Forest) -> float:
-    """A bound on the magnitudes of the leaves of any point that reaches a goal, summed. Those that are negative cannot
-    outweigh the goal and those that are positive."""
-    highest = np.maximum.reduceat(forest.upper, forest.roots).clip(0).sum(axis=0)
-    return float((2 * highest + 2 * np.abs(forest.low)).max())

@@ -2,16 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formalxai.core.decimals import exactly, readable, shortest_between
+from formalxai.core.errors import listing
 from formalxai.core.schema import Array, plain, printable, show
 from formalxai.explanations.nearest import Replay
 from formalxai.explanations.wording import implication, space_of
 from formalxai.oracles.base import Oracle
 from formalxai.problems.request import Progress, Request
+
+
+class CounterfactualText(NamedTuple):
+    """The parts of what is printed."""
+
+    changes: Mapping[str, tuple[str, str]]
+    predictions: tuple[str, str]  # before and after
+    standing: str  # the cost, and whether it is the least
+    space: str  # over which points
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,40 +64,44 @@ class Counterfactual:
     # The rest is in codes, and for the package's own use.
     _request: Request
     _progress: Progress
-    _short: Array  # the point as it is printed
-    _text: str
+    _text: CounterfactualText
 
     def __repr__(self) -> str:
-        return self._text
+        text = self._text
+        before, after = text.predictions
+        if not text.changes:
+            return printable(f"Nothing need change: the prediction is {before} already.")
+        phrases = [f"{name} changes from {old} to {new}" for name, (old, new) in text.changes.items()]
+        lines = [implication(phrases, f"prediction changes from {before} to {after}"), f"{text.standing} ({text.space})."]
+        return "\n".join(map(printable, lines))
 
 
 def counterfactual_of(
     oracle: Oracle, request: Request, fixed: Array, progress: Progress, replayed: Replay
 ) -> Counterfactual:
-    schema, cost, point, short = request.problem.schema, request.cost, progress.point, replayed.short.point
-    assert point is not None and short is not None
-    moved = [(j, schema.columns[j]) for j in np.flatnonzero(cost.changes(point)).tolist()]
-    phrases = [
-        f"{column.name} changes from {show(column.value(cost.origin[j]))} to {show(column.value(short[j]))}"
-        for j, column in moved
-    ]
-    before = readable(oracle.prediction, unlike=replayed.short.prediction)
-    after = readable(replayed.short.prediction, unlike=oracle.prediction)
-    lines = [f"Nothing need change: the prediction is {before} already."]
-    if moved:
-        lines = [implication(phrases, f"prediction changes from {before} to {after}")]
-        lines.append(f"{_standing(request, progress)} ({space_of(oracle)}{_limits(request, fixed)}).")
+    schema, cost, point, short = request.problem.schema, request.cost, progress.point, replayed.short
+    assert point is not None and short.point is not None
+
+    def changes_to(end: Array) -> dict[str, tuple[Any, Any]]:
+        moved = [(j, schema.columns[j]) for j in np.flatnonzero(cost.changes(end)).tolist()]
+        return {column.name: (column.value(cost.origin[j]), column.value(end[j])) for j, column in moved}
+
+    text = CounterfactualText(
+        changes={name: (show(old), show(new)) for name, (old, new) in changes_to(short.point).items()},
+        predictions=(readable(oracle.prediction, short.prediction), readable(short.prediction, oracle.prediction)),
+        standing=_standing(request, progress),
+        space="; ".join([space_of(oracle), *_limits(request, fixed)]),
+    )
     return Counterfactual(
         point=schema.row(point),
-        changes={column.name: (column.value(cost.origin[j]), column.value(point[j])) for j, column in moved},
+        changes=changes_to(point),
         prediction=plain(replayed.exact.prediction),
         cost=cost.of_total(progress.total),
         lower_bound=cost.of_total(min(progress.bound, progress.total)),
         optimal=progress.is_complete,
         _request=request,
         _progress=progress,
-        _short=short,
-        _text="\n".join(map(printable, lines)),
+        _text=text,
     )
 
 
@@ -102,18 +116,21 @@ def _standing(request: Request, progress: Progress) -> str:
     )
 
 
-def _limits(request: Request, fixed: Array) -> str:
+def _limits(request: Request, fixed: Array) -> list[str]:
     """What narrows the choice, besides the feature space."""
     problem, target, limits = request.problem, request.target, []
     if target is not None and target.labels:
         limits.append(f"to {' or '.join(map(show, target.labels))}")
     elif target is not None:
-        limits.append(f"to a prediction from {exactly(target.low)} to {exactly(target.high)}")
+        above, below = f"{exactly(target.low)} ≤ ", f" ≤ {exactly(target.high)}"
+        limits.append(f"to {above if target.low > -np.inf else ''}prediction{below if target.high < np.inf else ''}")
     if fixed.any():
-        limits.append(f"with {', '.join(problem.schema.names[j] for j in np.flatnonzero(fixed))} fixed")
+        limits.append(f"with {listing([problem.schema.names[j] for j in np.flatnonzero(fixed)])} fixed")
     if request.max_changes < len(fixed):
         limits.append(f"with at most {request.max_changes} {'change' if request.max_changes == 1 else 'changes'}")
     is_stepped = request.space.integer & ~problem.free.integer & ~fixed
     if any(j not in request.space.listed for j in np.flatnonzero(is_stepped).tolist()):
         limits.append("in whole steps where the data are whole")
-    return "".join(f"; {limit}" for limit in limits)
+    if problem.data is None and not request.cost.jumps.all():
+        limits.append("in the columns' own units, for want of data")
+    return limits

@@ -8,6 +8,7 @@ from formalxai.core.decimals import readable
 from formalxai.core.featureset import FeatureSet
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, printable, show
+from formalxai.explanations.nearest import nearest_witness
 from formalxai.explanations.wording import fixed_condition, implication, outcome_of, space_of
 from formalxai.oracles.base import Oracle
 
@@ -18,7 +19,7 @@ def as_axp(oracle: Oracle, fixed: Array, *, minimal: bool = True) -> FeatureSet:
 
 
 def as_cxp(oracle: Oracle, free: Array, deadline: Deadline) -> FeatureSet:
-    point, prediction = oracle.witness(~free, deadline)
+    point, prediction = nearest_witness(oracle, free, deadline)
     assert point is not None, "a CXp has a counterexample"
     schema, instance = oracle.near.schema, oracle.near.instance
     changes = [

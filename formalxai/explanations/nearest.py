@@ -16,7 +16,7 @@ from formalxai.oracles.on_model import ModelOracle, on_model
 from formalxai.problems.costs import cost_of
 from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
 
-_SHARES_ADDED = (1e-4, 1e-6, 1e-9)  # to a move, so that its end has fewer digits
+_SHARES_ADDED = (1e-4, 1e-8)  # to a move, so that its end has fewer digits
 _CHECKS_FOR_A_WITNESS = 200
 
 
@@ -53,15 +53,17 @@ def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline:
 
 
 def replay(request: Request, point: Array) -> Replay:
-    points = np.array([*(_shortened(request, point, share) for share in _SHARES_ADDED), point])
-    predictions = request.problem.referee.predict(points)
-    is_wanted = request.wants(predictions)
-    if not is_wanted[-1]:
-        raise UndecidedError(
-            "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
-        )
-    shortest = int(is_wanted.argmax())
-    return Replay(Verdict(point, predictions[-1]), Verdict(points[shortest], predictions[shortest]))
+    for share in _SHARES_ADDED:
+        points = np.array([point, _shortened(request, point, share)])
+        predictions = request.problem.referee.predict(points)
+        is_wanted = request.wants(predictions) & request.problem.impossible.allows(points)
+        if not is_wanted[0]:
+            raise UndecidedError(
+                "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
+            )
+        if is_wanted[1]:
+            return Replay(Verdict(point, predictions[0]), Verdict(points[1], predictions[1]))
+    return Replay(Verdict(point, predictions[0]), Verdict(point, predictions[0]))
 
 
 def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:

@@ -38,6 +38,11 @@ class Request:
         """For each point, whether the user's own model gives it a wanted prediction."""
         return self.wants(self.problem.referee.predict(points))
 
+    def permits(self, points: Array) -> Array:
+        """For each point of the space, whether it is possible and changes few enough features."""
+        is_sparse = self.cost.changes(points).sum(axis=1) <= self.max_changes
+        return np.asarray(is_sparse & self.problem.impossible.allows(points))
+
 
 def in_whole_steps(problem: Problem[Any], space: Space) -> Space:
     """The space in which a column of whole numbers has only those, unless the user has declared its domain."""
