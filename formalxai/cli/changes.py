@@ -1,6 +1,7 @@
 """The command that gives counterfactuals."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,7 +24,7 @@ _COLUMNS = ["row", "rank", "changes", "prediction", "cost", "lower_bound", "opti
 @click.option("--weight", "weights", multiple=True, metavar="COLUMN=COST", help="The cost of a unit. Repeatable.")
 @click.option("--max-changes", type=int, help="The most features that may change.")
 @click.option("--count", type=int, default=1, help="Above 1: also the next best changes, over other features.")
-@shared.group(shared.time_limit, shared.report, shared.plot, shared.top)
+@shared.group(shared.time_limit, shared.report, shared.plot, shared.top, shared.certificate)
 def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ...], top: int, **options: Any) -> None:
     """The nearest change that gets a row another prediction."""
     import pandas as pd
@@ -34,8 +35,11 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
     if outputs.plot is not None and len(inputs.positions) != 1:
         raise click.UsageError("A picture shows one row. Give --rows a single position.")
     options["target"] = _target(inputs, target)
+    if isinstance(options["target"], tuple) and inputs.tolerance is None:
+        inputs = replace(inputs, tolerance=0.0)  # a range leaves the tolerance nothing to say
     options["weights"] = {name: parse_number(cost) for name, cost in assignments(weights).items()}
     records, lines, oracle_of = [], [], inputs.oracle_of(backend)
+    found: list[fx.Counterfactual] = []
     for row in inputs.positions:
         oracle = oracle_of(row)
         try:
@@ -48,7 +52,11 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
         records += [{"row": row} | answer | {"text": " ".join(answer["text"].splitlines())} for answer in answers]
         lines += [f"row {row}: {answer['text']}".replace("\n", "\n  ") for answer in answers]
     outputs.records(pd.DataFrame(records, columns=_COLUMNS, dtype=object), "\n".join(lines))
-    outputs.draw(lambda: fx.plots.changes(found, max_display=top))
+    if found:
+        outputs.draw(lambda: fx.plots.changes(found, max_display=top))
+        outputs.certify(oracle, found[0], options["time_limit"])
+    elif outputs.plot or outputs.certificate:
+        click.echo("Warning: There is no counterfactual, so no picture or certificate is saved.", err=True)
 
 
 def _target(inputs: "Inputs", labels: tuple[str, ...]) -> Any:
