@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.boxes import Sides, allowed_values
+from formalxai.core.boxes import Sides, allowed_values, pieces_outside
 from formalxai.core.domains import Space
 from formalxai.core.errors import UndecidedError
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.mixtures import IN_RANGE, Blend, Part, Terms, blend, cheapest_mixture
 from formalxai.oracles.on_model import ModelOracle
-from formalxai.problems.impossible import pieces_outside
 from formalxai.problems.request import TIE, Progress, Request, pinned
 from formalxai.problems.targets import Route, routes_to
 
