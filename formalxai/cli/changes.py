@@ -29,7 +29,7 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
     """The nearest change that gets a row another prediction."""
     import pandas as pd
 
-    from formalxai.cli.inputs import assignments, parse_number
+    from formalxai.cli.parsing import assignments, parse_number
 
     inputs, outputs = shared.take(options)
     if outputs.plot is not None and len(inputs.positions) != 1:
@@ -60,7 +60,7 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
 
 
 def _target(inputs: "Inputs", labels: tuple[str, ...]) -> Any:
-    from formalxai.cli.inputs import parse_number
+    from formalxai.cli.parsing import parse_number
     from formalxai.importers.importing import as_black_box
 
     if not labels:
