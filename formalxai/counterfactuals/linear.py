@@ -20,6 +20,7 @@ from formalxai.problems.targets import Route, routes_to
 
 _RUNGS = 65  # points from the near side of the boundary's rounding to beyond the far side
 _MOST_REJECTED = 2_000
+_PART_MICROSECONDS = 100
 
 
 class _Way(NamedTuple):
@@ -71,6 +72,7 @@ class _Search:
     def dive(self, branch: _Branch, deadline: Deadline) -> None:
         request, way, bound, parts = self._request, branch.way, branch.bound, [branch.part]
         while parts:
+            deadline.spend(_PART_MICROSECONDS)
             deadline.check()
             part, *others = parts
             for other in others:

@@ -14,6 +14,7 @@ from formalxai.oracles.on_model import ModelOracle
 from formalxai.problems.request import Progress, Request, pinned
 
 _NEAR_ENOUGH = 1e-6  # halving never reaches the edge of a range of real numbers, so it stops within this share
+_BOX_MICROSECONDS = 2_000
 
 
 def nearest_by_regions(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
@@ -24,6 +25,7 @@ def nearest_by_regions(oracle: ModelOracle[Any], request: Request, progress: Pro
     must_change = request.target is None or bool(request.target.labels)
     waiting = [(0.0, next(serials), request.space)]
     while waiting and waiting[0][0] < progress.total * (1 - _NEAR_ENOUGH):
+        deadline.spend(_BOX_MICROSECONDS)
         deadline.check()
         progress.bound, _, box = heapq.heappop(waiting)
         nearest = _cheapest_in(request, box)

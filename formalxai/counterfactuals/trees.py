@@ -18,7 +18,7 @@ from formalxai.problems.targets import Route, routes_to
 
 _HEAD_START = 20  # slices of the main search, before any goes to the lower bound
 _SLICES_FOR_ONE = 8  # after that, one in so many does
-_TRIES = 30
+_SLICE_MICROSECONDS = 4_000
 STATS = np.zeros(4)
 
 
@@ -35,6 +35,7 @@ def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progr
             next(rising)
         if progress.bound >= progress.total:
             break
+        deadline.spend(_SLICE_MICROSECONDS)
         deadline.check()
     progress.bound = progress.total
 

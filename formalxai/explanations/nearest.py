@@ -17,7 +17,7 @@ from formalxai.problems.costs import cost_of
 from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
 
 _SHARES_ADDED = (1e-4, 1e-8)  # to a move, so that its end has fewer digits
-_CHECKS_FOR_A_WITNESS = 200
+_WITNESS_MICROSECONDS = 200_000
 
 
 class Replay(NamedTuple):
@@ -77,7 +77,7 @@ def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:
         for space in (in_whole_steps(problem, region), region):
             request, progress = Request(problem, space, cost, None, len(free)), Progress()
             with suppress(UndecidedError):
-                _run(reasoner, request, progress, WorkLimit(deadline, _CHECKS_FOR_A_WITNESS))
+                _run(reasoner, request, progress, WorkLimit(deadline, _WITNESS_MICROSECONDS))
             if progress.point is not None:
                 return replay(request, progress.point).short
     return oracle.witness(~free, deadline)

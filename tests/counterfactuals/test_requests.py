@@ -97,7 +97,7 @@ def test_only_an_oracle_on_a_model_is_taken():
 def test_a_search_that_is_cut_short_gives_its_best_point_and_a_bound(monkeypatch):
     model, data = zoo.hard_model()
     hard = fx.model_oracle(model, data[data[:, :30].sum(axis=1).argmax()], data=data)
-    monkeypatch.setattr("formalxai.explanations.changes.Deadline", lambda _: WorkLimit(NEVER, 80))
+    monkeypatch.setattr("formalxai.explanations.changes.Deadline", lambda _: WorkLimit(NEVER, 250_000))
     with pytest.warns(fx.FormalXAIWarning, match="not proven to be the nearest"):
         found = fx.find_counterfactual(hard)
     assert not found.optimal and 0 < found.lower_bound < found.cost
