@@ -177,8 +177,10 @@ def _across(request: Request, way: _Way, part: Part, mean: Blend) -> Array | Non
     is_sure = all(goal.gap(margins)[0] >= goal.high for goal in way.route)
     if is_sure and request.cost.total(points[-1]) <= request.cost.total(points[0]) * (1 + TIE):
         return np.asarray(points[-1])
-    is_wanted = request.accepts(points)
-    return points[is_wanted.argmax()] if is_wanted.any() else None
+    is_wanted = request.accepts(points) & request.cost.changes(points).any(axis=1)
+    # A matrix product rounds in another way for one row than for many, so keep a rung to spare, and ask again alone.
+    wanted = points[is_wanted]
+    return next((point for point in [*wanted[1:], *wanted[:1]] if request.accepts(point[None])[0]), None)
 
 
 def _mended(terms: Terms, part: Part, mean: Blend) -> list[Part]:

@@ -205,9 +205,7 @@ def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float)
     if len(forest.low) > 1:
         total = 0.0
         for k in range(WEIGHTS, len(tolls.rates)):
-            tolls.rates[k] = max(
-                1e-12, tolls.rates[k] + length * tolls.rate_step[k] * tolls.tune[7] / forest.span
-            )
+            tolls.rates[k] = max(1e-12, tolls.rates[k] + length * tolls.rate_step[k] * tolls.tune[7] / forest.span)
             total += tolls.rates[k]
         for k in range(WEIGHTS, len(tolls.rates)):
             tolls.rates[k] /= total

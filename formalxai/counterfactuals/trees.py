@@ -46,7 +46,7 @@ class _Search:
     def __init__(self, oracle: GridOracle, request: Request, progress: Progress) -> None:
         self._grid, self._request, self._progress = oracle.grid, request, progress
         self._choices = choices_of(self._grid, request)
-        self._routes = routes_to(request.problem, request.target, self._grid.model.goal_slack)
+        self._routes = routes_to(request.problem, request.target, request.problem.model.goal_slack)
         self.forests = [forest_of(self._grid, route, request.target) for route in self._routes]
         self._rejected: set[bytes] = set()
 

@@ -11,7 +11,7 @@ from formalxai.core.errors import FormalXAIWarning, InputError, UndecidedError, 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Feature
 from formalxai.explanations.counterfactual import Counterfactual, counterfactual_of
-from formalxai.explanations.nearest import drawn_in, replay, search
+from formalxai.explanations.nearest import drawn_in, search
 from formalxai.oracles.base import Oracle, check_oracle
 from formalxai.oracles.on_model import ModelOracle, on_model
 from formalxai.problems.costs import cost_of
@@ -172,7 +172,7 @@ def _nearest(oracle: ModelOracle[Any], request: Request, held: Array, deadline: 
     progress.total = request.cost.total(progress.point)
     if progress.is_complete and progress.bound >= progress.to_beat:
         progress.bound = progress.total
-    return counterfactual_of(oracle, request, held, progress, replay(request, progress.point))
+    return counterfactual_of(oracle, request, held, progress)
 
 
 def _reasoner(oracle: Oracle) -> ModelOracle[Any]:

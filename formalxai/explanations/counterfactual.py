@@ -9,7 +9,7 @@ import numpy as np
 from formalxai.core.decimals import exactly, readable, shortest_between
 from formalxai.core.errors import listing
 from formalxai.core.schema import Array, plain, printable, show
-from formalxai.explanations.nearest import Replay
+from formalxai.explanations.nearest import in_short_numbers, replay
 from formalxai.explanations.wording import implication, space_of
 from formalxai.oracles.base import Oracle
 from formalxai.problems.request import Progress, Request
@@ -72,15 +72,19 @@ class Counterfactual:
         if not text.changes:
             return printable(f"Nothing need change: the prediction is {before} already.")
         phrases = [f"{name} changes from {old} to {new}" for name, (old, new) in text.changes.items()]
-        lines = [implication(phrases, f"prediction changes from {before} to {after}"), f"{text.standing} ({text.space})."]
+        lines = [
+            implication(phrases, f"prediction changes from {before} to {after}"),
+            f"{text.standing} ({text.space}).",
+        ]
         return "\n".join(map(printable, lines))
 
 
-def counterfactual_of(
-    oracle: Oracle, request: Request, fixed: Array, progress: Progress, replayed: Replay
-) -> Counterfactual:
-    schema, cost, point, short = request.problem.schema, request.cost, progress.point, replayed.short
-    assert point is not None and short.point is not None
+def counterfactual_of(oracle: Oracle, request: Request, fixed: Array, progress: Progress) -> Counterfactual:
+    schema, cost, point = request.problem.schema, request.cost, progress.point
+    assert point is not None
+    exact = replay(request, point)
+    short = in_short_numbers(request, point) or exact
+    assert short.point is not None
 
     def changes_to(end: Array) -> dict[str, tuple[Any, Any]]:
         moved = [(j, schema.columns[j]) for j in np.flatnonzero(cost.changes(end)).tolist()]
@@ -95,7 +99,7 @@ def counterfactual_of(
     return Counterfactual(
         point=schema.row(point),
         changes=changes_to(point),
-        prediction=plain(replayed.exact.prediction),
+        prediction=plain(exact.prediction),
         cost=cost.of_total(progress.total),
         lower_bound=cost.of_total(min(progress.bound, progress.total)),
         optimal=progress.is_complete,

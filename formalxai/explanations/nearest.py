@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from formalxai.core.decimals import shortest_between
-from formalxai.core.errors import TimeLimitError, UndecidedError
+from formalxai.core.errors import UndecidedError
 from formalxai.core.runtime import Deadline, WorkLimit
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.regions import nearest_by_regions
@@ -18,13 +18,6 @@ from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
 
 _SHARES_ADDED = (1e-4, 1e-8)  # to a move, so that its end has fewer digits
 _WITNESS_MICROSECONDS = 200_000
-
-
-class Replay(NamedTuple):
-    """What the user's model says of the nearest point, and of one just beyond it whose numbers are short."""
-
-    exact: Verdict
-    short: Verdict
 
 
 def search(oracle: ModelOracle[Any], request: Request, deadline: Deadline) -> Progress:
@@ -45,25 +38,31 @@ def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline:
     is_loose = cost.changes(point) & ((cost.jumps & ~usual.jumps) | (cost.per_unit == 0))
     progress = Progress(point, usual.total(point))
     if is_loose.any():
-        with suppress(TimeLimitError, UndecidedError):
+        with suppress(UndecidedError):
             narrowed = replace(request, space=pinned(request.space, ~is_loose, point), cost=usual)
             _run(oracle, narrowed, progress, deadline)
     assert progress.point is not None
     return progress.point
 
 
-def replay(request: Request, point: Array) -> Replay:
+def replay(request: Request, point: Array) -> Verdict:
+    """What the user's model says of a point by itself, as the user would ask it."""
+    predictions = request.problem.referee.predict(point[None])
+    if not request.wants(predictions)[0]:
+        raise UndecidedError(
+            "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
+        )
+    return Verdict(point, predictions[0])
+
+
+def in_short_numbers(request: Request, point: Array) -> Verdict | None:
+    """A point just beyond this one that has fewer digits, if there is one that the user's model confirms."""
     for share in _SHARES_ADDED:
-        points = np.array([point, _shortened(request, point, share)])
-        predictions = request.problem.referee.predict(points)
-        is_wanted = request.wants(predictions) & request.problem.impossible.allows(points)
-        if not is_wanted[0]:
-            raise UndecidedError(
-                "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
-            )
-        if is_wanted[1]:
-            return Replay(Verdict(point, predictions[0]), Verdict(points[1], predictions[1]))
-    return Replay(Verdict(point, predictions[0]), Verdict(point, predictions[0]))
+        short = _shortened(request, point, share)
+        if not np.array_equal(short, point, equal_nan=True) and request.permits(short[None])[0]:
+            with suppress(UndecidedError):
+                return replay(request, short)
+    return None
 
 
 def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:
@@ -79,7 +78,7 @@ def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:
             with suppress(UndecidedError):
                 _run(reasoner, request, progress, WorkLimit(deadline, _WITNESS_MICROSECONDS))
             if progress.point is not None:
-                return replay(request, progress.point).short
+                return in_short_numbers(request, progress.point) or replay(request, progress.point)
     return oracle.witness(~free, deadline)
 
 

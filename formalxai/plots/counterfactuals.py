@@ -11,9 +11,7 @@ from formalxai.explanations.counterfactual import Counterfactual
 from formalxai.plots.style import BLUE, GREY, axes, literal, short
 
 
-def changes(
-    found: Counterfactual | Sequence[Counterfactual], *, max_display: int = 12, ax: Axes | None = None
-) -> Axes:
+def changes(found: Counterfactual | Sequence[Counterfactual], *, max_display: int = 12, ax: Axes | None = None) -> Axes:
     """A bar for each feature that changes, as long as that change costs by itself, with its values before and after.
 
     Parameters

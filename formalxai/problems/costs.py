@@ -1,12 +1,14 @@
 """What it costs to move from the instance to another point."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from formalxai.core.errors import InputError, Option, check_choice, check_size
+from formalxai.core.errors import InputError, Option, check_choice
 from formalxai.core.schema import Array, Feature
 from formalxai.problems.problem import Problem
 
@@ -78,6 +80,12 @@ def _by_position(problem: Problem[Any], weights: Any) -> dict[int, float]:
     positions = {}
     for feature, weight in weights.items():
         j = problem.schema.position(feature)
-        check_size(f"The weight of {problem.schema.names[j]!r}", weight)
+        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise InputError(
+                f"The weight of {problem.schema.names[j]!r} must be a finite number, 0 or more, not {weight!r}. ",
+                "To keep a feature from changing, use ",
+                Option("fixed"),
+                ".",
+            )
         positions[j] = float(weight)
     return positions

@@ -45,7 +45,9 @@ def test_costs_are_in_deviations_and_whole_columns_move_in_whole_steps(name):
     for row, norm in product(data[:8], ["l1", "l2", "l0"]):
         target, most = int(rng.integers(3)), int(rng.choice([2, 3, 5]))
         wanted = (predictions == target) & ((row != GRID).sum(axis=1) <= most)
-        found = fx.find_counterfactual(fx.model_oracle(model, row, data=data), target=target, cost=norm, max_changes=most)
+        found = fx.find_counterfactual(
+            fx.model_oracle(model, row, data=data), target=target, cost=norm, max_changes=most
+        )
         assert_least(found, least(row, data, wanted, norm))
 
 
@@ -57,7 +59,9 @@ def test_a_narrowed_space_gives_the_nearest_of_its_points(name):
         first = fx.find_counterfactual(usual, target=target).point
         impossible = [{j: fx.Real(first[j] - 0.5, first[j] + 0.5) for j in (np.abs(first - row).argmax(), 4)}]
         impossible = impossible if (first != row).any() else None
-        oracle = fx.model_oracle(model, row, data=data, radius=1.9, impossible=impossible, domains={0: fx.Integer(row[0])})
+        oracle = fx.model_oracle(
+            model, row, data=data, radius=1.9, impossible=impossible, domains={0: fx.Integer(row[0])}
+        )
         wanted = predictions != usual.prediction if target is None else predictions == target
         wanted &= (np.abs(GRID - row) <= 1.9 * data.std(axis=0)).all(axis=1) & (GRID[:, 0] >= row[0])
         for box in impossible or ():
@@ -87,7 +91,9 @@ def test_a_witness_is_the_nearest_point_that_changes_its_features(name):
     assert cxps
     for cxp in cxps:
         wanted = (predictions != oracle.prediction) & np.delete(data[0] == GRID, cxp, axis=1).all(axis=1)
-        assert (np.abs(cxp.witness - data[0]) / data.std(axis=0)).sum() == pytest.approx(least(data[0], data, wanted, "l1"))
+        assert (np.abs(cxp.witness - data[0]) / data.std(axis=0)).sum() == pytest.approx(
+            least(data[0], data, wanted, "l1")
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -43,7 +43,9 @@ def test_a_target_beats_every_rival_at_the_least_cost(target):
     by_l1 = linprog(np.ones(12), np.hstack([slopes, -slopes]), leads, bounds=[(0, most) for most in [*up, *down]])
     assert fx.find_counterfactual(oracle, target=target).cost == pytest.approx(by_l1.fun)
     rivals = {"type": "ineq", "fun": lambda move: leads - slopes @ move}
-    by_l2 = minimize(lambda move: move @ move, np.zeros(6), bounds=np.array([-down, up]).T, constraints=rivals, tol=1e-12)
+    by_l2 = minimize(
+        lambda move: move @ move, np.zeros(6), bounds=np.array([-down, up]).T, constraints=rivals, tol=1e-12
+    )
     assert fx.find_counterfactual(oracle, target=target, cost="l2").cost == pytest.approx(by_l2.fun**0.5, rel=1e-5)
 
 
