@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import checking, comparing, console, queries, rules, scoring
+from formalxai.cli import changes, checking, comparing, console, queries, rules, scoring
 from formalxai.cli.messages import for_terminal
 from formalxai.core.errors import FormalXAIError, first_line
 
@@ -49,6 +49,7 @@ class _Commands(click.Group):
         queries.axp,
         queries.cxp,
         rules.rule,
+        changes.counterfactual,
         queries.encode,
         checking.check,
     ],

@@ -1,5 +1,6 @@
 """Plots of results. Each takes an optional matplotlib `ax`, draws on it, and returns it."""
 
+from formalxai.plots.counterfactuals import changes
 from formalxai.plots.rules import rule
 from formalxai.plots.scores import bar, beeswarm, pixels, waterfall
 from formalxai.plots.studies import distribution, global_side_by_side, heatmap, overlap, side_by_side, split_violin
@@ -7,6 +8,7 @@ from formalxai.plots.studies import distribution, global_side_by_side, heatmap, 
 __all__ = [
     "bar",
     "beeswarm",
+    "changes",
     "distribution",
     "global_side_by_side",
     "heatmap",
