@@ -26,6 +26,8 @@ class Ascent(NamedTuple):
     gap_at_home: float
     hopeful: float
     high: float  # the gap from which the prediction certainly changes
+    solo: Array  # by feature, what it gains when it moves alone
+    least_solo: float  # a draw is skipped if the `solo` of its free features add up to less
     restarts: Array  # (restarts, features): cells to try when the ascent is stuck
     move_microseconds: float
 
@@ -33,7 +35,7 @@ class Ascent(NamedTuple):
 def ascent_from(masks: LeafMasks, steps: Steps, allowed: Array, home: Array, high: float) -> Ascent:
     point = point_in(masks, home)
     gap = gap_at(masks, steps, point)
-    return Ascent(
+    ascent = Ascent(
         steps=steps,
         landing=landings(steps, masks.special, allowed, home),
         allowed=allowed,
@@ -41,9 +43,20 @@ def ascent_from(masks: LeafMasks, steps: Steps, allowed: Array, home: Array, hig
         gap_at_home=gap,
         hopeful=gap + _HOPEFUL * (high - gap),
         high=float(high),
+        solo=np.zeros(len(home)),
+        least_solo=-np.inf,
         restarts=np.empty((0, len(home)), np.int32),
         move_microseconds=0.12 + len(steps.cell) / len(home) / 200,
     )
+    _fill_solo(masks, ascent, new_climber(point))
+    return ascent
+
+
+@compiled_lean
+def _fill_solo(masks: LeafMasks, ascent: Ascent, point: Point) -> None:
+    for feature in range(len(ascent.solo)):
+        ascent.solo[feature] = _improve(masks, ascent, point, feature)
+        move(masks, ascent.steps, point, feature, ascent.home.cells[feature])
 
 
 def new_climber(home: Point) -> Point:
@@ -65,8 +78,14 @@ def lower_by_ascent(
         if moves >= most:
             return draw, moves
 
+        order, promise = orders[draw], 0.0
+        for feature in order[: n_free[draw] - 1]:
+            promise += ascent.solo[feature]
+        if promise < ascent.least_solo:
+            continue
+
         # Give each feature its best cell as it is freed, until the goal is met.
-        order, size, gap = orders[draw], 0, ascent.gap_at_home
+        size, gap = 0, ascent.gap_at_home
         while gap < ascent.high and size < n_free[draw] - 1:
             gap += _improve(masks, ascent, point, order[size])
             size += 1

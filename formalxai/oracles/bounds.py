@@ -152,19 +152,22 @@ def forced_edge(ledger: Ledger, feature: int, which: int, spare: float) -> int:
 
 
 @compiled_lean
-def best_cut(ledger: Ledger, feature: int) -> tuple[int, float, float]:
-    """The cut whose two sides lose most, by their product: its last cell on the left, and both losses."""
+def best_cut(ledger: Ledger, feature: int, nudge: float) -> tuple[int, float, float]:
+    """The cut whose two sides lose most, by their product: its last cell on the left, and both losses.
+
+    Each leaf that a side cuts off counts as a loss of `nudge` more.
+    """
     more, less = ledger.demands[0, feature], ledger.demands[1, feature]
     left = right = 1e-9
     i = ledger.counts[0, feature]
     for k in range(i):
-        left += ledger.losses[0, feature, k]
+        left += ledger.losses[0, feature, k] + nudge
     cut, best_left, best_right = less[0] >> 32, 0.0, 0.0
     for k in range(ledger.counts[1, feature]):
-        right += ledger.losses[1, feature, k]
+        right += ledger.losses[1, feature, k] + nudge
         while -(more[i - 1] >> 32) <= less[k] >> 32:
             i -= 1
-            left -= ledger.losses[0, feature, i]
+            left -= ledger.losses[0, feature, i] + nudge
         if left * right > best_left * best_right:
             cut, best_left, best_right = less[k] >> 32, left, right
     return cut, best_left, best_right

@@ -19,7 +19,7 @@ from formalxai.oracles.leaf_masks import KIND, LOWER, UP_TO, UPPER, LeafMasks, c
 
 NONE, FOUND, CLOSE, PAUSED, FULL = range(5)
 START = -1
-_LOW, _HIGH, _NOISE = range(3)
+_LOW, _HIGH, _NOISE, _NUDGE = range(4)
 
 
 class Query(NamedTuple):
@@ -29,7 +29,7 @@ class Query(NamedTuple):
     edges: Array  # (2, first or last cell, features)
     reach: Array  # (2, features, words)
     home: Array  # the instance's cells
-    limits: Array  # the goal's low and high, and a bound on the rounding of our own bookkeeping
+    limits: Array  # the goal's low and high, a bound on the rounding of our own bookkeeping, and `best_cut`'s nudge
 
 
 class Stack(NamedTuple):
@@ -177,7 +177,7 @@ def _choose(
             stack.chosen[j] = low
             continue
         if ledger.counts[0, j]:
-            cut, left, right = best_cut(ledger, j)
+            cut, left, right = best_cut(ledger, j, query.limits[_NUDGE])
         else:
             allowed = query.allowed[signed(fixed[j])]
             stack.chosen[j] = _agreed_cell(masks, ledger, allowed, j, low, high, query.home[j])

@@ -30,7 +30,7 @@ from formalxai.oracles.on_model import GridOracle
 from formalxai.oracles.pivots import PivotFinder, settle_by_queries
 
 _SLICE = 20_000  # microseconds between looks at the deadline
-_SELDOM = 0.02  # a goal that lowers fewer draws than this is left to the search
+_SELDOM = 0.01  # a share of the draws that may be left to the search, for each goal
 _MOST_RESTARTS = 12
 
 
@@ -91,29 +91,48 @@ class TreePivots(PivotFinder):
             n_free[draw] = settle_by_queries(self.oracle, orders[draw], int(n_free[draw]), deadline)
 
     def tuned(self, orders: Array, n_free: Array, settle_microseconds: float, deadline: Deadline) -> Self:
-        """Leave out the goals that seldom matter. Where proofs are dear, guess harder: restart from good cells."""
-        climbs, meter = [], WorkLimit(deadline)
-        lowest = np.full(len(orders), orders.shape[1] + 1)
-        found = []
-        for climb in self.climbs:
-            own, cells = n_free + 2, np.tile(self.oracle.grid.home, (len(orders), 1))
-            _ascend(climb, orders, np.minimum(own, orders.shape[1], out=own), cells, deadline)
-            found.append((climb, own, cells))
-        for climb, own, cells in sorted(found, key=lambda trial: trial[1].sum()):
-            if not climbs or np.mean(own < np.minimum(lowest, n_free + 2)) >= _SELDOM:
-                climbs.append((climb, cells))
-                lowest = np.minimum(lowest, own)
-        for climb, _ in climbs:
-            _ascend(climb, orders, np.minimum(n_free + 2, orders.shape[1]), None, meter)
+        """Climb first toward the goals that are met most often, and toward others only in draws that promise well.
+        Where proofs are dear and many guesses miss, guess harder, by restarting from good cells."""
+        trials = [self._trial(climb, orders, n_free, deadline) for climb in self.climbs]
+        kept: list[_Trial] = []
+        is_found = np.zeros(len(orders), bool)
+        for trial in sorted(trials, key=lambda trial: -trial.hits.sum()):
+            if not kept or np.mean(trial.hits & ~is_found) >= _SELDOM:
+                kept.append(trial)
+                is_found |= trial.hits
+        finder = replace(self, climbs=[trial.climb for trial in kept])
+        meter = WorkLimit(deadline)
+        finder.guess(orders, np.minimum(n_free + 2, orders.shape[1]), meter)
 
-        # A restart costs about as much as the first ascent. It is worth that where many guesses miss.
-        misses = float(np.mean(lowest > n_free))
-        restarts = min(_MOST_RESTARTS, int(misses * settle_microseconds * len(orders) / max(meter.spent, 1)))
-        tuned = []
-        for climb, cells in climbs:
-            starts = _good_cells(cells, self.oracle.grid.home, restarts)
-            tuned.append(climb._replace(ascent=climb.ascent._replace(restarts=starts)))
-        return replace(self, climbs=tuned)
+        # A restart costs about as much as the first ascent.
+        lost_to_misses = np.mean(~is_found) * settle_microseconds * len(orders)
+        count = min(_MOST_RESTARTS, int(lost_to_misses / max(meter.spent, 1)))
+        return replace(self, climbs=[trial.with_restarts(count, self.oracle.grid.home) for trial in kept])
+
+    def _trial(self, climb: _Climb, orders: Array, n_free: Array, deadline: Deadline) -> "_Trial":
+        """Climb toward one goal, in each draw up to just past its true pivot."""
+        start = np.minimum(n_free + 2, orders.shape[1])
+        reached, cells = start.copy(), np.tile(self.oracle.grid.home, (len(orders), 1))
+        _ascend(climb, orders, reached, cells, deadline)
+        solo_sums = np.cumsum(climb.ascent.solo[orders], axis=1)[np.arange(len(orders)), reached - 1][reached < start]
+        least = float(np.quantile(solo_sums, _SELDOM)) if len(solo_sums) and len(self.climbs) > 1 else -np.inf
+        return _Trial(climb._replace(ascent=climb.ascent._replace(least_solo=least)), reached == n_free, cells)
+
+
+class _Trial(NamedTuple):
+    climb: _Climb
+    hits: Array  # by draw, whether it found the true pivot
+    cells: Array  # of its counterexamples
+
+    def with_restarts(self, count: int, home: Array) -> _Climb:
+        """From each feature's commonest cell in the counterexamples, and then from random ones among those."""
+        starts, rng = np.tile(home, (count, 1)), np.random.default_rng(0)
+        for feature in range(len(home) if count else 0):
+            moved = self.cells[self.cells[:, feature] != home[feature], feature]
+            if len(moved):
+                starts[:, feature] = rng.choice(moved, count)
+                starts[0, feature] = np.bincount(moved).argmax()
+        return self.climb._replace(ascent=self.climb.ascent._replace(restarts=starts))
 
 
 def _ascend(climb: _Climb, orders: Array, n_free: Array, cells: Array | None, deadline: Deadline) -> None:
@@ -125,17 +144,6 @@ def _ascend(climb: _Climb, orders: Array, n_free: Array, cells: Array | None, de
         deadline.check()
         done, moves = lower_by_ascent(masks, ascent, climber, orders, n_free, cells, done, int(_SLICE / cost))
         deadline.spend(moves * cost)
-
-
-def _good_cells(counterexamples: Array, home: Array, count: int) -> Array:
-    """Points to restart from: each feature's commonest cell in counterexamples, and then random ones among those."""
-    starts, rng = np.tile(home, (count, 1)), np.random.default_rng(0)
-    for feature in range(len(home) if count else 0):
-        moved = counterexamples[counterexamples[:, feature] != home[feature], feature]
-        if len(moved):
-            starts[:, feature] = rng.choice(moved, count)
-            starts[0, feature] = np.bincount(moved).argmax()
-    return starts
 
 
 class _Scratch(NamedTuple):

@@ -40,6 +40,10 @@ _SLICE = 10_000  # microseconds between looks at the deadline
 _FEW_LEAVES = 4_000  # a part that is quick to build
 _MOST_REJECTED = 10_000  # close calls that one search remembers
 
+# A forest's tree has many best leaves, so a cut that takes one of them away shows no loss, though it brings one nearer.
+# Counting it as two whole swings of a vote makes hard proofs two to five times shorter.
+_NUDGE_OF_VOTES = 4.0
+
 
 class Outcome(NamedTuple):
     is_decided: bool
@@ -150,7 +154,8 @@ class SearchOracle(GridOracle):
 
     def _query(self, goal: Goal, masks: LeafMasks, base: float, allowed: Array) -> Query:
         noise = slack_of_search(self.grid.model.slack, self.grid.model.unit, self.n_features)
-        limits = np.array([goal.low - base, goal.high - base, noise])
+        nudge = _NUDGE_OF_VOTES if self.grid.model.decision.exact_ties else 0.0
+        limits = np.array([goal.low - base, goal.high - base, noise, nudge])
         edges, reach = roots(masks, self.grid.cells.start, allowed)
         return Query(allowed, edges, reach, self.grid.home, limits)
 

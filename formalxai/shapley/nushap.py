@@ -34,7 +34,7 @@ __all__ = ["Request", "Run", "attribution", "cheap_exact_scores", "nushap", "sam
 
 # "auto" first tries to list all CXps for so long, in microseconds of counted work. If sampling then looks slow, it
 # tries again for this share of what sampling would take; or, with few players, for as long as it takes.
-_FIRST_ATTEMPT, _SECOND_ATTEMPT = 250_000, 0.05
+_FIRST_ATTEMPT, _SECOND_ATTEMPT, _LONGEST_ATTEMPT = 250_000, 0.02, 1_500_000
 _GRACE_SECONDS = 0.2
 
 
@@ -149,8 +149,9 @@ def _from_queries(cache: CachedOracle, request: Request, run: Run) -> Scores:
             if request.method == "cgt":
                 return estimate(DrawSampler(draws, run), accuracy, "cgt", run.report)
             sampler = ControlledSampler(draws, accuracy, run)
-            allowance = np.inf if cache.candidates.sum() <= FEW_PLAYERS else 0.0
-            allowance += _SECOND_ATTEMPT * sampler.probe()
+            allowance = min(_SECOND_ATTEMPT * sampler.probe(), _LONGEST_ATTEMPT)
+            if cache.candidates.sum() <= FEW_PLAYERS:
+                allowance = np.inf
             if request.method == "auto" and allowance > 2 * _FIRST_ATTEMPT:
                 sets = _listed(cache, accuracy, allowance)
             if sets is None:
