@@ -171,8 +171,13 @@ def _choose(
     """The feature to branch on, its cut, and whether to go left first. If the best leaves agree on every feature,
     the feature is -1 and `stack.chosen` reaches them all."""
     box, feature, best, best_score, left_first = stack.boxes[top], -1, 0, -1.0, 0
+    has_conflict = False
+    for j in range(len(fixed)):
+        has_conflict |= ledger.counts[0, j] > 0
     for j in range(len(fixed)):
         low, high = signed(box[0, j]), signed(box[1, j])
+        if has_conflict and ledger.counts[0, j] == 0 and high < masks.special[j]:
+            continue  # no point is needed yet, and ordered cells without a conflict are no reason to branch
         if low == high:
             stack.chosen[j] = low
             continue

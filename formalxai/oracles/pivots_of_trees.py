@@ -10,7 +10,6 @@ import numpy as np
 from formalxai.core.compiled import compiled_lean, signed
 from formalxai.core.runtime import Deadline, WorkLimit
 from formalxai.core.schema import Array
-from formalxai.models.decisions import Goal
 from formalxai.oracles.ascent import Ascent, ascent_from, lower_by_ascent, new_climber
 from formalxai.oracles.bounds import Ledger, new_ledger
 from formalxai.oracles.branching import (
@@ -24,6 +23,7 @@ from formalxai.oracles.branching import (
     new_stack,
     search_up_to,
 )
+from formalxai.oracles.goal_search import Prepared
 from formalxai.oracles.leaf_masks import LeafMasks
 from formalxai.oracles.moves import MOST_FEATURES_ON_A_PATH, steps_of
 from formalxai.oracles.on_model import GridOracle
@@ -42,16 +42,15 @@ class _Climb(NamedTuple):
 @dataclass(frozen=True)
 class TreePivots(PivotFinder):
     oracle: GridOracle
-    searches: Sequence[tuple[LeafMasks, Query]]  # by goal
+    searches: Sequence[Prepared]
     climbs: Sequence[_Climb]
     patience: float  # microseconds of one search, after which the oracle takes the draw over
 
     @classmethod
-    def of(
-        cls, oracle: GridOracle, goals: Sequence[Goal], searches: Sequence[tuple[LeafMasks, Query]], patience: float
-    ) -> Self:
+    def of(cls, oracle: GridOracle, searches: Sequence[Prepared], patience: float, deadline: Deadline) -> Self:
         grid, climbs = oracle.grid, []
-        for goal, (masks, query) in zip(goals, searches, strict=True):
+        for goal, masks, query in searches:
+            deadline.check()
             if np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH:
                 build = partial(steps_of, masks, grid.cells.start)
                 steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: sum(a.nbytes for a in s))
@@ -73,19 +72,14 @@ class TreePivots(PivotFinder):
         width = orders.shape[1]
         fixed, backward = np.empty(width, bool), np.empty(width, np.int64)
         is_hard = np.zeros(len(orders), bool)
-        for masks, query in self.searches:
-            ledger, stack = (
-                new_ledger(len(masks.first_word) - 1, width),
-                new_stack(width + 32, masks.rows.shape[1], width),
-            )
-            scratch, limits = (
-                _Scratch(ledger, stack, fixed, backward),
-                (boxes_in(masks, self.patience), boxes_in(masks, _SLICE)),
-            )
+        for _, masks, query in self.searches:
+            ledger = new_ledger(len(masks.first_word) - 1, width)
+            scratch = _Scratch(ledger, new_stack(width + 32, masks.rows.shape[1], width), fixed, backward)
+            patience, most = boxes_in(masks, self.patience), boxes_in(masks, _SLICE)
             done = 0
             while done < len(orders):
                 deadline.check()
-                done, boxes = _lower_by_search(masks, query, scratch, orders, n_free, is_hard, done, *limits)
+                done, boxes = _lower_by_search(masks, query, scratch, orders, n_free, is_hard, done, patience, most)
                 deadline.spend(boxes * box_microseconds(masks))
         for draw in np.flatnonzero(is_hard):
             n_free[draw] = settle_by_queries(self.oracle, orders[draw], int(n_free[draw]), deadline)

@@ -62,7 +62,8 @@ class Bets:
         if self._stakes == 0:
             return np.zeros(len(self._sum)), np.ones(len(self._sum))
         price = math.log(2 / self._risk)
-        return ((self._low_sum - price) / self._stakes).clip(0, 1), ((self._high_sum + price) / self._stakes).clip(0, 1)
+        lower, upper = (self._low_sum - price) / self._stakes, (self._high_sum + price) / self._stakes
+        return lower.clip(0, 1), upper.clip(np.finfo(float).tiny, 1)  # an upper bound of 0 would claim a proof
 
 
 @compiled

@@ -37,12 +37,41 @@ def shapley(
     fractions: bool = False,
     random_state: RandomState = 0,
 ) -> Attribution:
-    """The Shapley values of a game. An oracle stands for its sufficiency game, asked one coalition at a time.
+    """The Shapley values of any game (equation 8 of the Explanation Game).
 
-    "exact" evaluates every coalition, in `fractions` on request. "kernel" evaluates `budget` of them, and "auto" is
-    exact if that is enough for all. "cgt" is Algorithm 1 of the Explanation Game: it draws `permutations`, or else as
-    many as `epsilon` and `alpha` ask for, given the `marginal_range` from the least marginal contribution to the
-    greatest. The intervals of both sampling methods are asymptotic.
+    Parameters
+    ----------
+    game : Game or Oracle
+        An oracle stands for its sufficiency game, asked one coalition at a time.
+    method : {"auto", "exact", "kernel", "cgt"}
+        "exact" evaluates every coalition. "kernel" is KernelSHAP on `budget` of them, and "auto" is exact if that is
+        enough for all. "cgt" is Algorithm 1 of the paper. The intervals of both sampling methods are asymptotic.
+    budget : int, optional
+        Coalitions for "kernel" and "auto". By default 4,096 + 6 for each player.
+    epsilon : float
+        For "cgt", the error that is allowed.
+    alpha : float
+        The chance that an interval misses.
+    marginal_range : float, optional
+        For "cgt", from the least marginal contribution to the greatest. With `epsilon` it gives the sample size.
+    permutations : int, optional
+        For "cgt", the sample size itself.
+    fractions : bool
+        With "exact", give the scores as `fractions.Fraction`.
+    random_state : int, RandomState, Generator or None
+        The seed of the sampling.
+
+    Returns
+    -------
+    Attribution
+
+    Examples
+    --------
+    >>> class Gloves(fx.Game):  # one left glove, and two right ones
+    ...     def value_function(self, coalitions):
+    ...         return coalitions[:, 0] & coalitions[:, 1:].any(axis=1)
+    >>> print(*fx.shapley(Gloves(3), method="exact", fractions=True).values)
+    2/3 1/6 1/6
     """
     check_choice("method", method, ("auto", "exact", "kernel", "cgt"))
     check_fraction("alpha", alpha)
@@ -56,7 +85,7 @@ def shapley(
         )
     check_count("n_players", game.n_players)
     if fractions and method != "exact":
-        raise InputError("Only exact scores are fractions: pass method='exact' as well.")
+        raise InputError("Only exact scores are fractions: pass ", Option("method", "exact"), " as well.")
     if (method != "cgt" and permutations is not None) or (method in ("cgt", "exact") and budget is not None):
         raise InputError("permutations is for method='cgt', and budget for 'kernel' or 'auto'.")
     value, players, seed = _checked(game, fractions), game.n_players, to_seed(random_state)
@@ -87,7 +116,9 @@ def coalitions_needed(players: int, method: str, budget: int | None) -> int:
         return int(min(2**players, 4096 + 6 * players))
     check_count("budget", budget)
     if budget < least_budget(players):
-        raise InputError(f"{players} players need a budget of at least {least_budget(players)}, not {budget}.")
+        raise InputError(
+            f"{players} players need a ", Option("budget"), f" of at least {least_budget(players)}, not {budget}."
+        )
     return int(min(2**players, budget))
 
 
@@ -108,7 +139,9 @@ def enumerated(value: ValueFunction, players: int, *, fractions: bool = False, b
     """Equation 8 of the Explanation Game, term by term."""
     if players > (limit := MAX_PLAYERS_IN_FRACTIONS if fractions else MAX_PLAYERS):
         raise LimitError(
-            f"Exact scores of {players} players need 2**{players} values (limit: 2**{limit}). Use method='auto'."
+            f"Exact scores of {players} players need 2**{players} values (limit: 2**{limit}). Use ",
+            Option("method", "auto"),
+            ".",
         )
     numbered, bits = np.arange(2**players), 1 << np.arange(players)
     values = np.concatenate(

@@ -4,14 +4,15 @@ import numpy as np
 
 from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.errors import check_choice
-from formalxai.core.runtime import Deadline
+from formalxai.core.runtime import CLOCK, Deadline
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.duality import explanations
 from formalxai.oracles.base import Oracle, check_oracle
+from formalxai.oracles.origin import with_origin
 from formalxai.shapley.exact import constant_game, every_cxp, exact_circuit
 from formalxai.shapley.nushap import attribution
-from formalxai.shapley.scores import exact_scores
+from formalxai.shapley.scores import Scores, exact_scores
 
 INDICES = ("banzhaf", "deegan-packel", "holler-packel", "ffa")
 
@@ -42,18 +43,23 @@ def power_index(oracle: Oracle, index: str, *, time_limit: float | None = 60) ->
     """
     check_oracle(oracle)
     check_choice("index", index, INDICES)
-    cache = CachedOracle(oracle, Deadline(time_limit))
+    start = CLOCK.now()
+    result = attribution(oracle, _index(CachedOracle(oracle, Deadline(time_limit)), index), index)
+    return warn_of_notes(with_origin(result, oracle, CLOCK.now() - start))
+
+
+def _index(cache: CachedOracle, index: str) -> Scores:
+    width = cache.oracle.n_features
     cache.require_waxp()
-    if cache.ask(np.zeros(oracle.n_features, bool)) is None:
-        return warn_of_notes(attribution(oracle, constant_game(oracle), index))
+    if cache.ask(np.zeros(width, bool)) is None:
+        return constant_game(cache.oracle)
     if index == "banzhaf":
-        circuit = exact_circuit(every_cxp(cache), oracle.n_features, cache.deadline)
-        return attribution(oracle, exact_scores(circuit.banzhaf(cache.deadline), "exact", len(circuit)), index)
-    total: Array = np.zeros(oracle.n_features)
-    count = 0
+        circuit = exact_circuit(every_cxp(cache), width, cache.deadline)
+        return exact_scores(circuit.banzhaf(cache.deadline), "exact", len(circuit))
+    total: Array = np.zeros(width)
+    n_axps = 0
     for is_axp, members in explanations(cache, minimal_cxps=False):
         if is_axp:
-            total, count = total + members / (members.sum() if index == "deegan-packel" else 1), count + 1
-    return attribution(
-        oracle, exact_scores(total / (total.sum() if index == "holler-packel" else count), "exact", count), index
-    )
+            total += members / members.sum() if index == "deegan-packel" else members
+            n_axps += 1
+    return exact_scores(total / (total.sum() if index == "holler-packel" else n_axps), "exact", n_axps)

@@ -8,10 +8,11 @@ from formalxai.core.attribution import Attribution, warn_of_notes
 from formalxai.core.bitsets import minimal, sizes
 from formalxai.core.errors import TimeLimitError
 from formalxai.core.progress import progress
-from formalxai.core.runtime import Deadline, OutOfWorkError, RandomState, WorkLimit, to_seed
+from formalxai.core.runtime import CLOCK, Deadline, OutOfWorkError, RandomState, WorkLimit, to_seed
 from formalxai.core.schema import Array
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
 from formalxai.oracles.base import Oracle, check_oracle
+from formalxai.oracles.origin import with_origin
 from formalxai.shapley.controlled import ControlledSampler
 from formalxai.shapley.draws import Draws, DrawSampler
 from formalxai.shapley.exact import (
@@ -86,9 +87,10 @@ def nushap(
     """
     check_oracle(oracle)
     request = Request(method, Accuracy(epsilon, alpha, joint), fractions)
+    start = CLOCK.now()
     with progress("nuSHAP") as report:
         result = score(oracle, request, Run(to_seed(random_state), Deadline(time_limit), report=report))
-    return warn_of_notes(result)
+    return warn_of_notes(with_origin(result, oracle, CLOCK.now() - start))
 
 
 def score(oracle: Oracle, request: Request, run: Run) -> Attribution:
