@@ -4,13 +4,14 @@
 is similar to the instance's value. Every constant is the exact rational value of a float.
 """
 
+import io
 import threading
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
 from pysmt.environment import Environment
-from pysmt.smtlib.printers import to_smtlib
+from pysmt.smtlib.printers import SmtPrinter
 from pysmt.typing import BOOL, INT, REAL
 
 from formalxai.core.boxes import Sides, sides_apart, with_side
@@ -19,6 +20,16 @@ from formalxai.core.runtime import NEVER, Deadline
 from formalxai.problems.problem import Problem
 
 _PRINTING = threading.Lock()  # pysmt prints in whichever environment is on top of one global stack
+
+
+class _StrictPrinter(SmtPrinter):  # type: ignore[misc]
+    """pysmt writes a half as (/ 1 2). In a logic that has integers, the standard allows that only as (/ 1.0 2.0)."""
+
+    def walk_real_constant(self, formula: Any) -> None:
+        value = formula.constant_value()
+        size = f"{abs(value.numerator)}.0"
+        size = size if value.denominator == 1 else f"(/ {size} {value.denominator}.0)"
+        self.write(f"(- {size})" if value < 0 else size)
 
 
 class SmtFormula:
@@ -65,7 +76,8 @@ class SmtFormula:
 
     def text(self, term: Any) -> str:
         with _PRINTING, self._environment:
-            return str(to_smtlib(term, daggify=False))
+            _StrictPrinter(stream := io.StringIO()).printer(term)
+            return stream.getvalue()
 
     def add_goal(self, name: str, terms: list[Any], least: float) -> None:
         """A Boolean that demands a sum of at least `least`."""

@@ -91,3 +91,24 @@ def test_adders_bound_a_sum(weights, budget):
         for chosen in brute.subsets(len(weights)):
             signs = [j + 1 if j in chosen else -j - 1 for j in range(len(weights))]
             assert solver.solve(signs) == (sum(weights[j] for j in chosen) <= budget)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+@pytest.mark.parametrize("family", ["tree", "xgboost-categories", "lightgbm-zero-missing", "one-hot-logistic"])
+@pytest.mark.parametrize("whole_numbers", [False, True])
+def test_smtlib_passes_a_strict_parser(family, task, whole_numbers):
+    import cvc5
+
+    case = zoo.case(family, task, 0)
+    options = {"similarity": fx.Similarity(prediction=0.5 if task == "regression" else None), "fixed": ["b"]}
+    options |= {"domains": case.domains} if whole_numbers else {"data": case.space}
+    solver = cvc5.Solver(cvc5.TermManager())
+    solver.setOption("strict-parsing", "true")
+    parser = cvc5.InputParser(solver)
+    parser.setStringInput(
+        cvc5.InputLanguage.SMT_LIB_2_6, fx.encodings.smtlib(case.imported, case.space[:1], **options), ""
+    )
+    printed = ""
+    while not (command := parser.nextCommand()).isNull():
+        printed += command.invoke(solver, parser.getSymbolManager())
+    assert printed.strip() in ("sat", "unsat")
