@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from formalxai.formulas.plain_forms import label_of
+from formalxai.formulas.plain_rules import label_of
 from formalxai.models.anatomy import library_of
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
@@ -17,8 +17,7 @@ class OwnFile(NamedTuple):
 def own_file(black_box: BlackBox) -> OwnFile | None:
     """None unless the file alone makes the predictions. It knows of no step in front, and of no wrapper's decision."""
     anatomy = black_box.anatomy
-    only_hold = all(hasattr(wrapper, "steps") or hasattr(wrapper, "best_estimator_") for wrapper in anatomy.wrappers)
-    if anatomy.steps or not only_hold:
+    if anatomy.steps or anatomy.movers:
         return None
     final, is_bare = anatomy.final, isinstance(anatomy.final, Booster)
     library = final.library if is_bare else library_of(final)

@@ -15,7 +15,8 @@ from formalxai.core.errors import InputError
 from formalxai.core.schema import Array
 from formalxai.explanations.counterfactual import Counterfactual
 from formalxai.explanations.rule import Condition, Rule
-from formalxai.formulas.plain_forms import label_of, written_range
+from formalxai.formulas.plain_forms import written_range
+from formalxai.formulas.plain_rules import label_of
 from formalxai.problems.request import Request
 
 # The shares by which a proven bound may stay below the claimed one: the first that can be proven is taken.

@@ -15,7 +15,8 @@ from formalxai.core.errors import LimitError, UnsupportedModelError
 from formalxai.core.schema import Array
 from formalxai.core.similarity import interval, similar_predictions
 from formalxai.families import family_of
-from formalxai.formulas.plain_forms import label_of, written_range
+from formalxai.formulas.plain_forms import written_range
+from formalxai.formulas.plain_rules import inverse_at, label_of
 from formalxai.models.single_tree import SingleTree
 from formalxai.problems.problem import Problem
 
@@ -96,7 +97,13 @@ class Statement:
         return {"classes": list(dict.fromkeys(map(label_of, outcomes[is_chosen(outcomes)].tolist())))}
 
     def between(self, low: float, high: float) -> dict[str, Any]:
-        return {"between": [None if abs(end) > checker.LARGEST else float(end) for end in (low, high)]}
+        """The event that a prediction is in a range."""
+        ends = [None if abs(end) > checker.LARGEST else float(end) for end in (low, high)]
+        if self.read.model.link == "table":
+            rows = inverse_at(self.problem.model, [end for end in ends if end is not None])
+            self._model["inverse"] = self._model["inverse"] + rows
+            self.read.model.inverse |= {prediction: (least, greatest) for prediction, least, greatest in rows}
+        return {"between": ends}
 
     def name_set(self, j: int, values: Values) -> int:
         if (j, values) not in self._sets:

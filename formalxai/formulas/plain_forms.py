@@ -1,37 +1,34 @@
 """Models in the plain form that a certificate holds. docs/certificates.md defines it."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import fields
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from formalxai.core.domains import LARGEST
-from formalxai.core.errors import UnsupportedModelError
-from formalxai.core.schema import Array, Schema, plain
+from formalxai.core.schema import Array, Schema
+from formalxai.formulas.plain_rules import PlainForm as PlainForm
+from formalxai.formulas.plain_rules import PlainRule, label_of, plain_rule
+from formalxai.models.anatomy import library_of
 from formalxai.models.base import ImportedModel
-from formalxai.models.decisions import Argmax, Regression, Sign, Vote
 from formalxai.models.linear import LinearModel
 from formalxai.models.nodes import Nodes
 from formalxai.models.rounding import FLOAT32_UNIT, FLOAT64_UNIT, slack_of_terms
 from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
 
-PlainForm: TypeAlias = dict[str, Any]
 
-_MEANS_OF_LEAVES = ("RandomForestRegressor", "ExtraTreesRegressor")  # they add leaves, divide, and do nothing else
-
-
-def label_of(value: Any) -> str | float:
-    """A class or a category as JSON can hold it."""
-    value = plain(value)
-    return value if isinstance(value, str | int | float) else str(value)
 
 
 def ensemble_form(model: TreeEnsemble, schema: Schema) -> PlainForm:
-    leaves = [_addends(row, first) for row, first in zip(model.values.tolist(), _first_margins(model), strict=True)]
-    return _common(model, schema, model.base) | _decision(model) | _trees(model, leaves)
+    rule, first_margins = plain_rule(model, len(model.base)), model.tree_margin[model.tree_of].tolist()
+    leaves = [rule.addends(row, first) for row, first in zip(model.values.tolist(), first_margins, strict=True)]
+    form = _common(model, schema, rule, model.base) | _trees(model, leaves)
+    # The checker derives the rounding of a plain sum. An import may have done arithmetic of its own besides.
+    if not form["only_adds"] and library_of(model.black_box.anatomy.final) != "xgboost":
+        form["slack"] += model.slack
+    return form
 
 
 def single_tree_form(model: SingleTree, schema: Schema, as_classes: bool) -> PlainForm:
@@ -43,23 +40,36 @@ def single_tree_form(model: SingleTree, schema: Schema, as_classes: bool) -> Pla
         known = dict.fromkeys(model.outcomes[model.nodes.left < 0].tolist() if classes is None else classes.tolist())
         margins = {outcome: str(margin) for margin, outcome in enumerate(known)}
         leaves, names = [{margins.get(outcome, "0"): 1} for outcome in outcomes], list(map(label_of, known))
-    form = _common(model, schema, np.zeros(1 if names is None else len(names)))
-    return form | {"classes": names, "only_adds": True} | _trees(model, leaves)
+    rule = PlainRule({"classes": names, "only_adds": True}, list(range(1 if names is None else len(names))))
+    return _common(model, schema, rule, np.zeros(0)) | _trees(model, leaves)
 
 
 def linear_form(model: LinearModel, schema: Schema) -> PlainForm:
-    form, share = _common(model, schema, model.intercept), slack_of_terms(model.length, 1.0, model.unit)
+    rule, share = plain_rule(model, len(model.intercept)), slack_of_terms(model.length, 1.0, model.unit)
+    form = _common(model, schema, rule, model.intercept)
+    form["slack"] += share * model.size_constant
     for j, column in enumerate(form["columns"]):
-        terms = [[[[None, None]], {}, _addends(model.slope[j].tolist())]]
-        if (table := model.category_terms.get(j)) is not None:
-            codes = [*range(len(table) - 1), [len(table) - 1, None]]
-            terms = [[[code], _addends(row), {}] for code, row in zip(codes, table.tolist(), strict=True)]
-        column["terms"] = [*terms, [[None], _addends(model.missing_term[j].tolist()), {}]]
+        slopes = rule.addends(model.slope[j].tolist())
+        terms = [[[written_range(low, high)], rule.addends(row), slopes] for low, high, row in _pieces(model, j)]
+        column["terms"] = [*terms, [[None], rule.addends(model.missing_term[j].tolist()), {}]]
         column["slack"] = share * float(model.size_slope[j])
-    return form | {"slack": share * model.size_constant} | _decision(model)
+    return form
 
 
-def _common(model: ImportedModel, schema: Schema, intercept: Array) -> PlainForm:
+def _pieces(model: LinearModel, feature: int) -> list[tuple[float, float, list[float]]]:
+    """The ranges on which a feature adds a constant besides its slope, and those constants."""
+    if (table := model.category_terms.get(feature)) is not None:
+        lows, highs = np.arange(len(table)), np.append(np.arange(len(table) - 1), LARGEST)
+    elif (stairs := model.stairs.get(feature)) is not None:
+        lows, highs = np.append(-LARGEST, np.nextafter(stairs.ends, np.inf)), np.append(stairs.ends, LARGEST)
+        table = stairs.terms
+    else:
+        return [(-LARGEST, LARGEST, [])]
+    pieces = zip(lows.clip(-LARGEST).tolist(), highs.clip(None, LARGEST).tolist(), table.tolist(), strict=True)
+    return [(low, high, row) for low, high, row in pieces if low <= high]
+
+
+def _common(model: ImportedModel, schema: Schema, rule: PlainRule, intercept: Array) -> PlainForm:
     """A model with these columns that only has an intercept."""
     unit = FLOAT32_UNIT if model.unit >= FLOAT32_UNIT else FLOAT64_UNIT
     columns = [
@@ -77,8 +87,8 @@ def _common(model: ImportedModel, schema: Schema, intercept: Array) -> PlainForm
     return {
         "format": "plain",
         "columns": columns,
-        "margins": len(intercept),
-        "intercept": _addends(intercept.tolist()),
+        "margins": len(rule.margins),
+        "intercept": rule.intercept(intercept.tolist()),
         "classes": None,
         "link": "identity",
         "inverse": [],
@@ -89,49 +99,7 @@ def _common(model: ImportedModel, schema: Schema, intercept: Array) -> PlainForm
         "slack": 0,
         "tests": [],
         "trees": [],
-    }
-
-
-def _of_classes(model: ImportedModel, decision: Sign | Argmax) -> PlainForm:
-    return {"classes": list(map(label_of, decision.classes.tolist()))}
-
-
-def _of_vote(model: ImportedModel, decision: Vote) -> PlainForm:
-    return {"classes": list(map(label_of, decision.classes.tolist())), "divisor": decision.n_trees, "only_adds": True}
-
-
-def _of_regression(model: ImportedModel, decision: Regression) -> PlainForm:
-    count = round(1 / decision.scale)
-    return {
-        "link": decision.link.name,
-        "divisor": count if count and 1 / count == decision.scale else 1 / decision.scale,
-        "only_adds": type(model.black_box.anatomy.final).__name__ in _MEANS_OF_LEAVES,
-    }
-
-
-# Each rule with the fields that its translation knows of. One that has grown another is refused, not misread.
-_DECISIONS: dict[tuple[type, tuple[str, ...]], Callable[[ImportedModel, Any], PlainForm]] = {
-    (Sign, ("classes",)): _of_classes,
-    (Argmax, ("classes",)): _of_classes,
-    (Vote, ("classes", "n_trees")): _of_vote,
-    (Regression, ("link", "scale", "raw_scale")): _of_regression,
-}
-
-
-def _decision(model: ImportedModel) -> PlainForm:
-    kind = type(model.decision)
-    translate = _DECISIONS.get((kind, tuple(field.name for field in fields(kind))))
-    if translate is None:
-        raise UnsupportedModelError(f"A certificate cannot hold this model's decision rule, {kind.__name__}.")
-    return translate(model, model.decision)
-
-
-def _addends(values: Sequence[float], first: int = 0) -> dict[str, float]:
-    return {str(margin): value for margin, value in enumerate(values, first) if value}
-
-
-def _first_margins(model: TreeEnsemble) -> list[int]:
-    return list(model.tree_margin[model.tree_of].tolist())
+    } | rule.keys
 
 
 def _trees(model: TreeEnsemble, leaves: Sequence[dict[str, float]]) -> PlainForm:
