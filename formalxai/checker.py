@@ -11,7 +11,7 @@ cuts the box into parts, and shows for each part that an upper bound on a gap is
 such proofs, and to points at which the model is evaluated in the same way.
 
 The parts, in order: 1. sets of values, 2. models and their readers, 3. the feature space, 4. rounding and outcomes,
-5. proofs, 6. claims, 7. the command.
+5. proofs, 6. claims, 7. the command. Part 2 has three readers, of which a reviewer needs one.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import math
 import re
 import struct
 import sys
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -84,7 +85,10 @@ def overlap(one: Values, other: Values) -> bool:
 
 def both(one: Iterable[tuple[float, float]], other: Values, whole: bool = False) -> Values:
     """The values in both sets; with `whole`, the whole numbers among them."""
-    ranges = [(max(low, other_low), min(high, other_high)) for low, high in one for other_low, other_high in other]
+    ranges = []
+    for low, high in one:
+        nearby = other[max(0, bisect(other, (low,)) - 1) : bisect(other, (high, math.inf))]
+        ranges += [(max(low, other_low), min(high, other_high)) for other_low, other_high in nearby]
     if whole:
         ranges = [(float(math.ceil(low)), float(math.floor(high))) for low, high in ranges]
     return tuple((low, high) for low, high in ranges if low <= high)
@@ -166,6 +170,9 @@ class Model:
     slack: float = 0  # how far the library's margins may be from these, besides
     inverse: dict[float, tuple[float, float]] = field(default_factory=dict)
 
+    def name_of(self, column: int) -> str:
+        return f"column {column}" if self.columns[column].name is None else repr(self.columns[column].name)
+
     def add_test(self, column: Any, left: Values) -> int:
         self.tests.append((position(column, len(self.columns)), left))
         return len(self.tests) - 1
@@ -186,6 +193,8 @@ class Model:
             self.classes = labels(names)
             known_as = ", ".join(f"class {k} is {label!r}" for k, label in enumerate(self.classes))
             self.notes.append(f"Assumed, since the file does not record labels: {known_as}.")
+        elif self.link == "logistic":
+            self.notes.append("The prediction is the model's probability, not a class.")
 
 
 def sent(left: Values, some: Values, go_left: object) -> Values:
@@ -382,7 +391,7 @@ def read_plain(form: dict[str, Any], whose: str) -> Model:
     require(n_margins <= MOST_CLASSES, f"The model has more than {MOST_CLASSES} classes.")
     model = Model(columns, n_margins, form["link"], form["bits"], notes)
     model.scale, model.slack = 1 / Fraction(number(form["divisor"], 0)), number(form["slack"], 0)
-    model.only_adds, model.roundings_per_tree = form["only_adds"] is True, 1 + position(form["more_roundings"], 100)
+    model.only_adds, model.roundings_per_tree = form["only_adds"] is True, 1 + position(form["more_roundings"], 10**4)
     require(model.bits in (24, 53) and model.link in ("identity", "exp", "logistic", "table"), "Unknown arithmetic.")
     model.classes = None if form["classes"] is None else labels(form["classes"])
     model.inverse = {number(value): (number(least), number(most)) for value, least, most in form["inverse"]}
@@ -429,10 +438,12 @@ class Feature:
             self.columns = [j for j in self.column_on if j is not None]
             is_plain = all(model.columns[j].categories is None and not model.columns[j].terms for j in self.columns)
             require(is_plain, "A dummy column has categories or linear terms.")
-            self.column = Column(None, known, takes_missing=False)
+            self.column = Column(None, known, takes_missing=all(model.columns[j].takes_missing for j in self.columns))
+            on = [f"{label!r}: {'none' if j is None else model.name_of(j)}" for label, j in entry["dummies"]]
+            self.place = f"dummy columns, all missing together, or else 0 but for one that is 1. {'; '.join(on)}"
         else:
             self.columns = [position(entry["column"], len(model.columns))]
-            self.column = model.columns[self.columns[0]]
+            self.column, self.place = model.columns[self.columns[0]], f"column {self.columns[0]}"
         require(type(self.name) is str, "A feature's name is not text.")
         names = (None, self.name, self.name.replace(" ", "_"))  # LightGBM puts _ for a space
         require(self.column.name in names, f"The model calls {self.name!r} {self.column.name!r}.")
@@ -460,7 +471,8 @@ class Feature:
         """The values of this feature that a test on one of its columns sends left, and right."""
         if self.column_on:
             states = [1.0 if on == column else 0.0 for on in self.column_on]
-            left = read_set([code for code, x in enumerate(states) if overlap(left, ((x, x),))], whole=True)
+            codes = [(code, code) for code, state in enumerate(states) if overlap(left, ((state, state),))]
+            left = joined([*codes, *both(left, ONLY_MISSING)], whole=True)
         return left, others(left)
 
     def condition(self, values: Values) -> str:
@@ -565,6 +577,7 @@ class Rounding:
         self.operations = model.roundings_per_tree * addends + 16
         require(self.operations * self.unit < 0.5, "The model has too many trees for its precision.")
         self.share = self.operations * self.unit / (1 - self.operations * self.unit)
+        self.near_tie = exact(32 * self.unit / model.scale)  # a sigmoid or a softmax may round this lead to a tie
         self.step = 0
         if model.only_adds:
             sizes = [max(abs(v) for n in t if isinstance(n, dict) for v in [0.0, *n.values()]) for t in model.trees]
@@ -583,7 +596,7 @@ class Rounding:
         plus, minus = (contender, other) if self.model.n_margins > 1 else (contender - 1, other - 1)
         if self.step:
             return Gap(plus, minus, -((self.step + 1) // 2) if contender > other else 0)
-        return Gap(plus, minus, exact(32 * self.unit / self.model.scale))  # a sigmoid or a softmax may round to a tie
+        return Gap(plus, minus, self.near_tie)
 
     def boundary(self, end: float, outward: float) -> tuple[Fraction, Fraction]:
         """The least and the greatest margin at which the prediction may pass an end of a range."""
@@ -983,23 +996,9 @@ def verdict(certificate: dict[str, Any], model_text: str | None) -> str:
         lines.append(f"  {feature.condition(own)}{still_fixed}")
     lines += ["", f"The space is every combination of these, in 64-bit floats (MAX is {LARGEST}):"]
     for feature in space.features:
-        lines.append(f"  {feature.condition(feature.values)} ({place_in(problem.model, feature)})")
+        lines.append(f"  {feature.condition(feature.values)} ({feature.place})")
     lines += [f"  except where {space.conditions(box, space.whole)}" for box in space.impossible]
     return "\n".join([*lines, "", "The model:", *(f"  {note}" for note in problem.model.notes)])
-
-
-def place_in(model: Model, feature: Feature) -> str:
-    """Which columns a feature is. Where the model has no names, only this says what the certificate's names mean."""
-    if feature.codes is None or not feature.column_on:
-        return f"column {feature.columns[0]}"
-    names = {
-        j: f"column {j}" + (f", {model.columns[j].name!r}," if model.columns[j].name else "") for j in feature.columns
-    }
-    parts = [
-        f"{label!r} sets {'none' if j is None else names[j]} to 1"
-        for label, j in zip(feature.codes, feature.column_on, strict=True)
-    ]
-    return f"dummy columns that are otherwise 0: {'; '.join(parts)}"
 
 
 def check(certificate: bytes, model: bytes | None = None) -> str:

@@ -1,8 +1,8 @@
 """What a certificate is about: the model, the space and the instance, as they are written and as they are read."""
 
 import json
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from formalxai import checker
 from formalxai.certificates.certificate import Certificate
 from formalxai.certificates.own_files import own_file
 from formalxai.checker import MISSING, Values
+from formalxai.core.boxes import Side, side_of
 from formalxai.core.domains import Space
 from formalxai.core.errors import LimitError, UnsupportedModelError
+from formalxai.core.groups import grouping_of, groups_of, ungrouped
 from formalxai.core.schema import Array
 from formalxai.core.similarity import interval, similar_predictions
 from formalxai.families import family_of
@@ -21,27 +23,52 @@ from formalxai.models.single_tree import SingleTree
 from formalxai.problems.problem import Problem
 
 
+class Source(NamedTuple):
+    """A way to give the checker a model."""
+
+    section: dict[str, Any]  # the certificate's `model`
+    file: bytes | None  # what the reviewer brings besides
+    has_dummies: bool  # it is the model of the user's columns, in which a group is several
+
+
+def _sources(problem: Problem[Any]) -> Iterator[Source]:
+    """The ways in order of how little they leave to trust. A file may leave something open, such as its categories."""
+    if (file := own_file(problem.model.black_box)) is not None:
+        yield Source(file.assumed, file.content, True)
+    plain_form, as_classes = family_of(problem.model).plain_form, callable(problem.similarity.prediction)
+    yield Source(plain_form(problem.imported, ungrouped(problem.schema), as_classes), None, True)
+    if groups_of(problem.schema):
+        yield Source(plain_form(problem.model, problem.schema, as_classes), None, False)
+
+
 class Statement:
     """`read` is the checker's view of it. The table of sets grows as proofs name them."""
 
     def __init__(self, problem: Problem[Any], space: Space) -> None:
         self.problem, self._columns = problem, problem.schema.columns
-        self._space = {"features": [self._feature(j, space) for j in range(len(self._columns))], "impossible": []}
         self._sets: dict[tuple[int, Values], int] = {}
-        self._model_file: bytes | None = None
-        if (file := own_file(problem.model.black_box)) is not None:
+        for source in _sources(problem):
+            self._source, self._space = source, self._space_section(space, source.has_dummies)
             try:
-                self._model, self._model_file = file.assumed, file.content
-                self.read = checker.Problem(checker.read_model(file.assumed, file.content.decode()), self._space)
+                model = checker.read_model(source.section, None if source.file is None else source.file.decode())
+                self.read = checker.Problem(model, self._space)
                 return
-            except checker.Rejected:  # its file leaves something open, such as the meaning of its categories
-                self._model_file = None
-        as_classes = callable(problem.similarity.prediction)
-        self._model = family_of(problem.model).plain_form(problem.model, problem.schema, as_classes)
-        try:
-            self.read = checker.Problem(checker.read_model(self._model, None), self._space)
-        except checker.Rejected as error:
-            raise UnsupportedModelError(f"A certificate cannot hold this model or space. {error}") from error
+            except checker.Rejected as error:
+                reason = str(error)
+        raise UnsupportedModelError(f"A certificate cannot hold this model or space. {reason}")
+
+    def _space_section(self, space: Space, has_dummies: bool) -> dict[str, Any]:
+        features = [self._feature(j, space) for j in range(len(self._columns))]
+        grouping = grouping_of(self.problem.schema)
+        if has_dummies and grouping is not None:
+            for feature, first in zip(features, grouping.first_columns, strict=True):
+                feature["column"] = first
+            for group in grouping.groups:
+                labels = map(label_of, self._columns[group.feature].categories or ())
+                features[group.feature]["dummies"] = list(map(list, zip(labels, [*group.columns, None], strict=True)))
+                del features[group.feature]["column"]
+        boxes = [[[j, self._side(j, side, space)] for j, side in box.items()] for box in self.problem.impossible.boxes]
+        return {"features": features, "impossible": boxes}
 
     def _feature(self, j: int, space: Space) -> dict[str, Any]:
         column, problem = self._columns[j], self.problem
@@ -49,26 +76,28 @@ class Statement:
             "name": column.name,
             "column": j,
             "whole": bool(space.integer[j]) or column.categories is not None,
-            "values": self.domain(j, space),
+            "values": self._side(j, side_of(space, j), space),
             "instance": self.item(j, problem.instance[j]),
         }
-        if (near := self.domain(j, problem.fixed)) != [entry["instance"]] and space is problem.free:
+        if space is problem.free and (near := self._side(j, side_of(problem.fixed, j), space)) != [entry["instance"]]:
             entry["near"] = near
         return entry
+
+    def _side(self, j: int, side: Side, space: Space) -> list[Any]:
+        """As a set in the certificate. It names no category that the space lacks."""
+        if self._columns[j].categories is not None:
+            items = [self.item(j, code) for code in space.listed[j][side.allows(space.listed[j])].tolist()]
+        elif side.values is not None:
+            items = side.values.tolist()
+        else:
+            items = [written_range(float(side.low), float(side.high))] if side.low <= side.high else []
+        return [*items, None] if side.missing else items
 
     def item(self, j: int, code: float) -> Any:
         """One of our codes as a value in the certificate."""
         if np.isnan(code):
             return None
         return float(code) if self._columns[j].categories is None else label_of(self._columns[j].value(code))
-
-    def domain(self, j: int, space: Space) -> list[Any]:
-        low, high = float(space.low[j]), float(space.high[j])
-        if j in space.listed:
-            items = [self.item(j, code) for code in space.listed[j].tolist()]
-        else:
-            items = [written_range(low, high)] if low <= high else []
-        return [*items, None] if space.missing[j] else items
 
     def changes(self, point: Array) -> list[list[Any]]:
         """One of our points, as changes to the instance."""
@@ -101,7 +130,7 @@ class Statement:
         ends = [None if abs(end) > checker.LARGEST else float(end) for end in (low, high)]
         if self.read.model.link == "table":
             rows = inverse_at(self.problem.model, [end for end in ends if end is not None])
-            self._model["inverse"] = self._model["inverse"] + rows
+            self._source.section["inverse"] += rows
             self.read.model.inverse |= {prediction: (least, greatest) for prediction, least, greatest in rows}
         return {"between": ends}
 
@@ -126,9 +155,9 @@ class Statement:
             "space": self._space,
             "claim": claim,
             "sets": [[j, self._items(j, values)] for j, values in self._sets],
-            "model": self._model,
+            "model": self._source.section,
         }
         content = json.dumps(whole, separators=(",", ":")).encode() + b"\n"
         if len(content) > checker.MOST_BYTES:
             raise LimitError(f"The certificate would have {len(content):,} bytes (limit: {checker.MOST_BYTES:,}).")
-        return Certificate(content, checker.check(content, self._model_file), self._model_file is not None)
+        return Certificate(content, checker.check(content, self._source.file), self._source.file is not None)

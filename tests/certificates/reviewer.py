@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tests import brute
+from tests.zoo import COLOURS
 
 TOKEN = r"'(?:[^'\\]|\\.)*'"
 SPAN = re.compile(r"(a whole number )?from (\S+) to (\S+)")
@@ -162,3 +163,61 @@ def model_file(model, folder):
     path = folder / ("model.json" if hasattr(model, "get_booster") else "model.txt")
     (model if hasattr(model, "get_booster") else model.booster_).save_model(path)
     return path
+
+
+def predictor_of_file(content):
+    """The library's own predictions from its file, under the assumptions that a verdict prints."""
+    import lightgbm
+    import xgboost
+
+    def predict(rows, notes):
+        frame = pd.DataFrame(rows, columns=list("abcd"), dtype=object)
+        frame = frame.astype(dict.fromkeys("abc", float) | {"d": pd.CategoricalDtype(COLOURS) if has_colours else float})
+        if content.startswith(b"tree"):
+            answers = lightgbm.Booster(model_str=content.decode()).predict(frame, num_threads=1)
+        else:
+            marker = re.search(r"missing=(\S+)\.\n?", notes)
+            table = xgboost.DMatrix(frame, missing=float(marker[1]) if marker else np.nan, enable_categorical=True)
+            answers = xgboost.Booster(model_file=bytearray(content)).predict(table)
+        if not (labels := re.findall(r"class \d+ is (.*?)(?:, |\.$)", notes, re.MULTILINE)):
+            return answers
+        chosen = answers.argmax(axis=1) if answers.ndim == 2 else answers > 0.5
+        return np.array([ast.literal_eval(label) for label in labels], object)[chosen.astype(int)]
+
+    has_colours = b'"grey"' in content or b'"c"]' in content
+    return predict
+
+
+def predictor_of_plain(form):
+    """The plain form as the manual defines it, in exact arithmetic."""
+
+    def holds(items, x):
+        if x is None:
+            return None in items
+        spans = [item if isinstance(item, list) else [item, item] for item in items if item is not None]
+        return any((low is None or low <= x) and (high is None or x <= high) for low, high in spans)
+
+    def code(column, value):
+        known = column["categories"]
+        return value if known is None or value is None else known.index(value) if value in known else len(known)
+
+    def predict(row):
+        point = [code(column, value) for column, value in zip(form["columns"], row, strict=True)]
+        added = [(form["intercept"], 1)]
+        for nodes in form["trees"]:
+            node = nodes[0]
+            while isinstance(node, list):
+                tested, left = form["tests"][node[0]]
+                node = nodes[node[1] if holds(left, point[tested]) else node[2]]
+            added.append((node, 1))
+        for column, x in zip(form["columns"], point, strict=True):
+            for values, constants, slopes in column["terms"]:
+                added += [(constants, 1), (slopes, Fraction(x or 0))] if holds(values, x) else []
+        margins = [sum(Fraction(part.get(str(k), 0)) * x for part, x in added) for k in range(form["margins"])]
+        if form["classes"] is None:
+            link = {"identity": float, "exp": math.exp}[form["link"]]
+            return link(margins[0] / Fraction(form["divisor"]))
+        margins = [0, *margins] if len(margins) < len(form["classes"]) else margins
+        return form["classes"][margins.index(max(margins))]
+
+    return lambda rows, notes: np.array([predict(row) for row in rows], object)

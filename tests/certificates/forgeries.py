@@ -1,0 +1,253 @@
+"""Small certificates that are written by hand, and a way to spoil them for each check of the checker."""
+
+import copy
+import json
+from pathlib import Path
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "certificates"
+HUGE = 3.4028234663852886e38
+
+
+def column(name, **changes):
+    entry = {"name": name, "categories": None, "takes_unknown": False, "whole": False, "takes_missing": True}
+    return entry | {"terms": [], "slack": 0} | changes
+
+
+def feature(name, position, values, instance, whole=True):
+    return {"name": name, "column": position, "whole": whole, "values": values, "instance": instance}
+
+
+# The margin is -2.5, plus 2 if a ≤ 1, plus 2 if a > 2, plus 1 if b is red. So "yes" takes red, and a other than 2.
+MODEL = {
+    "format": "plain",
+    "columns": [column("a"), column("b", categories=["red", "blue"])],
+    "margins": 1,
+    "intercept": {"0": -2.5},
+    "classes": ["no", "yes"],
+    "link": "identity",
+    "inverse": [],
+    "divisor": 1,
+    "bits": 53,
+    "more_roundings": 0,
+    "only_adds": False,
+    "slack": 0,
+    "tests": [[0, [[None, 1]]], [0, [[None, 2]]], [1, [0]]],
+    "trees": [[[0, 1, 2], {"0": 2}, {}], [[1, 1, 2], {}, {"0": 2}], [[2, 1, 2], {"0": 1}, {}]],
+}
+SPACE = {"features": [feature("a", 0, [[0, 3]], 2), feature("b", 1, ["red", "blue"], "blue")], "impossible": []}
+SETS = [[0, [[None, 1]]], [0, [[3, None]]], [1, ["red"]], [0, [2]]]
+
+
+def proof(*steps):
+    return [{"gaps": [0], "steps": list(steps)}]
+
+
+TOLLED = proof({"tolls": [[0, 0, 2], [1, 1, 2]]})
+ON_COST = {"weights": [0], "prices": [1, 0]}
+CLAIMS = {
+    "sufficient": {"features": [1], "proof": TOLLED},
+    "axp": {"features": [1], "proof": TOLLED, "witnesses": [[[0, 0], [1, "red"]]]},
+    "cxp": {"features": [0, 1], "witness": [[0, 0], [1, "red"]], "proofs": [proof({}), proof(0, {}, {})]},
+    "rule": {"conditions": [[0, [2]]], "proof": proof({})},
+    "counterfactual": {
+        "point": [[0, 1], [1, "red"]],
+        "target": None,
+        "rates": [[1, 1], [None, 1]],
+        "power": 1,
+        "most_changes": 2,
+        "bound": 1.99,
+        "proof": proof(2, 3, {}, ON_COST, TOLLED[0]["steps"][0]),
+    },
+    "nushap": {
+        "scores": ["1/2", "1/2"],
+        "sufficient": [{"features": [0], "proof": proof({})}, {"features": [1], "proof": TOLLED}],
+        "witnesses": [[[0, 3], [1, "red"]]],
+    },
+}
+
+
+def edited(document, edits):
+    """A copy with the value at each path replaced. A path is its keys and positions, joined by dots."""
+    document = copy.deepcopy(document)
+    for path, value in edits.items():
+        *way, last = (int(key) if key.isdigit() else key for key in path.split("."))
+        place = document
+        for key in way:
+            place = place[key]
+        place[last] = value
+    return document
+
+
+def certificate(kind="sufficient", edits=()):
+    claim = {"kind": kind, "prediction": {"classes": ["no"]}} | CLAIMS[kind]
+    whole = {"format": "formalxai-certificate", "version": 1, "model": MODEL, "space": SPACE, "sets": SETS}
+    return json.dumps(edited(json.loads(json.dumps(whole | {"claim": claim})), dict(edits))).encode(), None
+
+
+def with_xgboost(model_edits=(), edits=()):
+    model = json.loads((FIXTURES / "xgboost.json").read_bytes())
+    model["learner"] = edited(model["learner"], dict(model_edits))
+    written = edited(json.loads((FIXTURES / "xgboost-axp.json").read_bytes()), dict(edits))
+    return json.dumps(written).encode(), json.dumps(model).encode()
+
+
+def with_lightgbm(old, new):
+    text = (FIXTURES / "lightgbm.txt").read_text()
+    assert old in text
+    return (FIXTURES / "lightgbm-nushap.json").read_bytes(), text.replace(old, new).encode()
+
+
+FOREST = "gradient_booster.model"
+GROUP = {"name": "g", "dummies": [["on", 1], ["off", None]], "whole": True, "values": ["on"], "instance": "on"}
+SLOPE = [[[None, None]], {}, {"0": 1}]
+NOT_ALL = {"features": [], "proof": TOLLED}
+FENCED = {"space.impossible": [[[0, [[0, 1]]], [1, ["red"]]]]}
+
+
+def forgeries():
+    """By the start of the reason for which each must be rejected."""
+    return {
+        "This is not a certificate": certificate(edits={"format": "other"}),
+        "This checker reads version": certificate(edits={"version": 2}),
+        "This kind of claim": certificate(edits={"claim.kind": "moved"}),
+        "A number is expected": certificate(edits={"model.intercept": {"0": "-2.5"}}),
+        "A weight, a price, a toll": certificate(edits={"claim.proof": proof({"tolls": [[9, 0, -5], [9, 1, -5]]})}),
+        "A position or a count": certificate(edits={"claim.features": [-1]}),
+        "A label is neither": certificate(edits={"model.classes": ["no", None]}),
+        "A name or a label occurs": certificate(edits={"model.classes": ["no", "no"]}),
+        "A set must be a list": certificate(edits={"space.features.0.values": [2] * 10_001}),
+        "The nodes of a tree": certificate(edits={"model.trees.2.0": [2, 2, 2]}),
+        "A leaf could overflow": certificate(edits={"model.intercept": {"0": -HUGE}}),
+        "Two terms of a column": certificate(edits={"model.columns.0.terms": [[[0], {}, {}], [[0], {}, {}]]}),
+        "A missing value has a slope": certificate(edits={"model.columns.0.terms": [[[None], {}, {"0": 1}]]}),
+        "The model has more than": certificate(edits={"model.margins": 1001}),
+        "Unknown arithmetic": certificate(edits={"model.bits": 100}),
+        "The model has too many trees": certificate(
+            edits={"model.bits": 24, "model.more_roundings": 9999, "model.trees": MODEL["trees"] * 300}
+        ),
+        "The classes do not fit": certificate(edits={"model.classes": ["no"], "model.margins": 2}),
+        "This certificate is about a model's own": certificate(edits={"model.format": "xgboost"}),
+        "The model is neither": (certificate()[0], b"\x80\x04"),
+        "A dummy column has": certificate(edits={"space.features.1": GROUP}),
+        "A feature's name is not": certificate(edits={"space.features.0.name": 7}),
+        "The model calls": certificate(edits={"space.features.0.name": "b", "space.features.1.name": "a"}),
+        "The model does not know a category": certificate(edits={"space.features.1.values": ["blue", "grey"]}),
+        "The model takes 'a' for categories": certificate(
+            edits={"model.columns.0.whole": True, "space.features.0.whole": False}
+        ),
+        "The model takes no missing": certificate(
+            edits={"model.columns.1.takes_missing": False, "space.features.1.values": ["blue", None]}
+        ),
+        "A point's 'a' is outside": certificate("axp", {"claim.witnesses.0.0": [0, [0, 3]]}),
+        "The features are not the model's": certificate(edits={"model.columns": [*MODEL["columns"], column("c")]}),
+        "A point is in an impossible": certificate("axp", FENCED),
+        "A step needs one weight": certificate(edits={"claim.proof.0.steps.0.weights": [1, 1]}),
+        "A proof has steps left": certificate("rule", {"claim.proof": proof({}, {})}),
+        "A part that is called impossible": certificate(
+            edits=FENCED | {"claim.features": [], "claim.proof": proof({"impossible": 0})}
+        ),
+        "A bound in a proof": certificate(edits={"claim.features": []}),
+        "A proof leaves a part open": certificate(edits={"claim.features": [], "claim.proof": proof(3, {})}),
+        "There must be a proof for each other": certificate(edits={"claim.features": [], "claim.proof": []}),
+        "The instance is not certain": certificate("nushap", {"claim.prediction.classes": ["yes"]}),
+        "A witness is not certain": certificate("axp", {"claim.witnesses": [[[1, "red"]]]}),
+        "A feature is not shown": certificate("axp", {"claim.features": [0, 1]}),
+        "The witness does not change": certificate("cxp", {"claim.features": [0], "claim.proofs": [proof({})]}),
+        "There must be a proof for each feature": certificate("cxp", {"claim.proofs": []}),
+        "The rule does not cover": certificate("rule", {"claim.conditions": [[0, [0]], [1, ["blue"]]]}),
+        "The counterfactual is not certain": certificate("counterfactual", {"claim.point": [[1, "red"]]}),
+        "The counterfactual changes too many": certificate("counterfactual", {"claim.most_changes": 1}),
+        "A category has no units": certificate("counterfactual", {"claim.rates.1": [1, 1]}),
+        "A cost's power": certificate("counterfactual", {"claim.power": 3, "claim.bound": 1}),
+        "The scores are not": certificate("nushap", {"claim.scores": ["1", "0"]}),
+        "Some coalition is settled by neither": certificate(
+            "nushap", {"claim.sufficient": CLAIMS["nushap"]["sufficient"][:1], "claim.scores": ["1", "0"]}
+        ),
+        "The model has several outputs": with_xgboost({"learner_model_param.num_class": "2"}),
+        "The certificate speaks of classes": with_xgboost({"objective.name": "reg:squarederror"}),
+        "The model is not trees": with_xgboost({"learner_model_param.num_target": "2"}),
+        "This checker does not know the objective": with_xgboost({"objective.name": "binary:hinge"}),
+        "A marker of missing values": with_xgboost(edits={"model.missing": 7}),
+        "A tree's weight": with_xgboost({"gradient_booster.weight_drop": [1, 1, 1, 1.01]}),
+        "A leaf holds a vector": with_xgboost({f"{FOREST}.trees.0.tree_param.size_leaf_vector": "2"}),
+        "XGBoost garbles names": with_xgboost({f"{FOREST}.cats.enc.3.values.0": -61}),
+        "The intercept is so extreme": with_xgboost({"learner_model_param.base_score": "[1E-7]"}),
+        "The file is not of LightGBM 4": with_lightgbm("version=v4", "version=v3"),
+        "The file does not say which columns": with_lightgbm("pandas_categorical:[", "pandas_categorical:[[1], "),
+        "A tree has linear leaves": with_lightgbm("is_linear=0", "is_linear=1"),
+        # These two are about limits, which the tests lower.
+        "Counting the coalitions": certificate("nushap", {"claim.witnesses": CLAIMS["nushap"]["witnesses"] * 101}),
+        "The certificate is larger": (certificate()[0] + b" " * 100_000, None),
+    }
+
+
+def regressor(low, high, edits=()):
+    """That a = 2 and blue keep the prediction in a range, where it is exactly -2.5 unless the edits say otherwise."""
+    claim = {"claim.features": [0, 1], "claim.proof": proof({}) * 2, "claim.prediction": {"between": [low, high]}}
+    return certificate(edits={"model.classes": None} | claim | dict(edits))
+
+
+TIED = {
+    "model.margins": 2,
+    "model.only_adds": True,
+    "model.divisor": 2,
+    "model.intercept": {},
+    "model.trees": [[{"0": 1}], [{"1": 1}]],
+    "claim.proof": proof({}),
+}
+THIRDS = [[{"0": 1 / 3, "1": 2 / 3}], [{"0": 2 / 3, "1": 1 / 3}]]
+# One feature, on which the margin is a - 2.5. The nearest point that gets "yes" is just above 2.5.
+LINE = {
+    "model.trees": [],
+    "model.columns.0.terms": [SLOPE],
+    "space.features.0": feature("a", 0, [[0, 9]], 2, whole=False),
+}
+
+
+def along_line(power, bound, price, edits=()):
+    claim = {"claim.point": [[0, 9]], "claim.power": power, "claim.bound": bound}
+    return certificate("counterfactual", LINE | claim | {"claim.proof": proof({"prices": [price, 0]})} | dict(edits))
+
+
+def near_misses():
+    """Claims that are false, or that hang on rounding. By a piece of the checker's arithmetic, what would let them by."""
+    free = {"claim.features": []}
+    return [
+        ("step, budget) < 0", "step, budget) <= 0", certificate(edits=free | {"claim.proof": proof({"weights": [0]})})),
+        ("p.constant + amount", "p.constant", certificate(edits=free)),
+        (
+            "if not overlap(leaf.needs.get(j, EVERYTHING), elsewhere):",
+            "if True:",
+            certificate(edits=free | {"claim.proof": proof({"tolls": [[0, 0, 9], [1, 1, 9]]})}),
+        ),
+        ("for side in (rest, values):", "for side in (values,):", certificate(edits=free | {"claim.proof": proof(3, {})})),
+        ("total += max(totals)", "total += min(totals)", certificate(edits=free | {"claim.proof": proof({})})),
+        ("(abs(plus) + abs(minus)) *", "0 *", regressor(-2.5, -2.5 + 3e-15)),
+        ("8 * self.unit * abs(middle)", "0", regressor(1 - 4e-16, 1 + 4e-16, {"model.link": "exp", "model.intercept": {}})),
+        ("32 * self.unit", "0 * self.unit", certificate("rule", {"model.trees": [], "model.intercept": {"0": -1e-17}})),
+        ("max(derived, declared)", "derived", certificate("rule", {"model.slack": 2})),
+        (
+            "max(derived, declared)",
+            "declared",
+            certificate("rule", LINE | {"model.intercept": {}, "model.columns.0.terms": [[[[0, 9]], {"0": -2 - 1e-14}, {"0": 1}]]}),
+        ),
+        (
+            "if contender > other else 0",
+            "if True else 0",
+            certificate(edits=TIED | {"claim.prediction.classes": ["yes"], "claim.proof.0.gaps": [1]}),
+        ),
+        ("if plus % self.step or minus % self.step", "if False", certificate(edits=TIED | {"model.trees": THIRDS})),
+        ("of_cost * budget.most_spent +", "", along_line(1, 0.6, 1)),
+        ("= [own]", "= []", along_line(1, 0.6, 2, {"space.features.0.values": [[0, 9]]})),
+        ("if budget.power == 2 and", "if False and", along_line(2, 0.6, 1)),
+        (
+            "+ of_change * budget.most_changes",
+            "",
+            along_line(1, 5, 0, {"claim.proof": proof({"prices": [0, 9]})}),
+        ),
+        (
+            "blocks.subtract(",
+            "list(",
+            certificate("nushap", {"claim.scores": ["1", "1/2"]}),
+        ),
+    ]
