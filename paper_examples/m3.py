@@ -35,11 +35,14 @@ class Expectation(fx.Game):
         return np.array([expected_value(np.flatnonzero(members).tolist()) for members in coalitions])
 
 
-def oracle() -> fx.SampleOracle:
-    """These points decide sufficiency over the whole feature space."""
+def deciding_points() -> tuple[Any, list[float]]:
+    """Points that decide sufficiency over the whole feature space, and their predictions."""
     points = list(product([middle + step for middle in _MIDDLES for step in (0, _STEP)], repeat=2))
-    values = [float(predict(*point)) for point in points]
-    return fx.SampleOracle(np.array(points, float), values, INSTANCE, 1, similarity=fx.Similarity(prediction=0))
+    return np.array(points, float), [float(predict(*point)) for point in points]
+
+
+def oracle() -> fx.SampleOracle:
+    return fx.SampleOracle(*deciding_points(), INSTANCE, 1, similarity=fx.Similarity(prediction=0))
 
 
 def scores() -> tuple[fx.Attribution, fx.Attribution]:

@@ -148,14 +148,11 @@ def assert_true(verdict, predict):
             assert sentence.startswith(("This rule holds", "A cost is the")) or sentence.endswith(" for a change")
 
 
-def as_frame(rows, like):
-    frame = pd.DataFrame([[np.nan if value is None else value for value in row] for row in rows], columns=like.columns)
-    return frame.astype({name: float if kind.kind in "iuf" else kind for name, kind in like.dtypes.items()})
-
-
 def predictor(case):
-    """The predictions of a model of the zoo."""
-    return lambda rows, notes: case.model.predict(as_frame(rows, case.space))
+    """The predictions of a model of the zoo, which are known already for the points of its space."""
+    points = case.space.astype(object).where(case.space.notna(), None).itertuples(index=False, name=None)
+    known = dict(zip(points, case.predictions.tolist(), strict=True))
+    return lambda rows, notes: np.array([known[tuple(row)] for row in rows], object)
 
 
 def model_file(model, folder):

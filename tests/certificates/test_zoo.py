@@ -1,0 +1,92 @@
+"""Every claim that the search makes on the zoo gets a certificate, and no false one does."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import formalxai as fx
+from tests import brute, zoo
+from tests.certificates.reviewer import assert_true, predictor
+
+
+
+def oracle_of(case, task, row, **options):
+    similarity = fx.Similarity(prediction=0.75 if task == "regression" else None, features=options.pop("near", None))
+    instance = case.space.iloc[[row]]
+    return fx.model_oracle(case.imported, instance, domains=case.domains, similarity=similarity, **options)
+
+
+def claims_of(oracle, case, task, rng):
+    """What the searches say of one instance."""
+    other = rng.choice(case.predictions)
+    target = (float(other) - 0.3, None) if task == "regression" else other
+    searches = [
+        lambda: fx.find_axp(oracle),
+        lambda: fx.find_cxp(oracle),
+        lambda: fx.nushap(oracle, method="exact"),
+        lambda: fx.find_rule(oracle),
+        lambda: fx.find_counterfactual(oracle, cost=rng.choice(["l1", "l2", "l0"])),
+        lambda: fx.find_counterfactual(oracle, target=target, weights={"a": 0.3}, max_changes=2, fixed=["b"]),
+    ]
+    for search in searches:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                claim = search()
+        except (fx.UndecidedError, ValueError):
+            continue
+        if claim is not None:
+            yield claim
+
+
+def certify_all(oracle, case, task, rng):
+    """Brute force reviews one of the verdicts, since that takes longer than making them."""
+    certificates = [fx.certify(oracle, claim) for claim in claims_of(oracle, case, task, rng)]
+    assert len(certificates) >= 3
+    assert_true(certificates[rng.integers(len(certificates))].verdict, predictor(case))
+    return certificates
+
+
+@pytest.mark.parametrize("task", zoo.TASKS)
+@pytest.mark.parametrize("family", zoo.FAMILIES)
+def test_every_claim_on_the_zoo_is_certified(family, task, seed):
+    case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])
+    near = {"a": 1} if rng.random() < 0.3 else None
+    oracle = oracle_of(case, task, rng.integers(len(case.space)), data=case.space, near=near)
+    for certificate in certify_all(oracle, case, task, rng):
+        assert certificate.needs_model == (type(case.model).__module__.startswith(("xgboost", "lightgbm")))
+        assert ("TRANSLATION IS TRUSTED" in certificate.verdict) != certificate.needs_model
+
+
+@pytest.mark.parametrize("task", zoo.TASKS)
+@pytest.mark.parametrize("family", ["tree", "forest-of-ties", "xgboost-categories", "one-hot-logistic"])
+def test_claims_in_a_narrowed_space_are_certified(family, task, seed):
+    case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])
+    row = rng.choice(np.flatnonzero((case.space["a"] == 1) & (case.space["b"] == 0)))
+    impossible = [{"a": fx.Integer(2, 3), "b": fx.Integer(-1, 0)}, {"a": fx.Integer(0, 0), "c": fx.Categorical([0])}]
+    oracle = oracle_of(case, task, row, data=case.space, impossible=impossible, radius=1.5)
+    for certificate in certify_all(oracle, case, task, rng):
+        assert certificate.verdict.count("except where") == 2
+
+
+@pytest.mark.parametrize(
+    ("family", "backend"), [("xgboost", "sat"), ("forest-of-ties", "smt"), ("tree", "sat"), ("logistic", "smt")]
+)
+def test_an_oracle_of_any_back_end_gives_certificates(family, backend):
+    case = zoo.case(family, "binary", 0)
+    oracle = oracle_of(case, "binary", 7, backend=backend)
+    for claim in (fx.find_axp(oracle), fx.find_cxp(oracle), fx.nushap(oracle, method="exact")):
+        assert_true(fx.certify(oracle, claim).verdict, predictor(case))
+
+
+@pytest.mark.parametrize("family", ["tree", "forest-of-ties", "lightgbm", "logistic"])
+def test_a_set_is_certified_exactly_if_it_is_sufficient(family, seed):
+    case, row = zoo.case(family, "multiclass", seed), 31 + seed
+    oracle = oracle_of(case, "multiclass", row)
+    sufficient = brute.sufficient_sets(case.differs(case.space, row), case.changed(case.predictions, row))
+    for features in brute.subsets(4):
+        if features in sufficient:
+            assert "are sufficient" in fx.certify(oracle, features).verdict
+        else:
+            with pytest.raises(ValueError, match="The claim is false"):
+                fx.certify(oracle, features)
