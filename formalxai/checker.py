@@ -179,7 +179,7 @@ class Model:
 
     def add_tree(self, nodes: list[Node]) -> None:
         children = [position(child, len(nodes)) for node in nodes if isinstance(node, tuple) for child in node[1:]]
-        require(len({0, *children}) == len(children) + 1, "The nodes of a tree do not form a tree.")
+        require(nodes and len({0, *children}) == len(children) + 1, "The nodes of a tree do not form a tree.")
         leaves = [node for node in nodes if isinstance(node, dict)]
         require(all(abs(value) <= 1e30 for leaf in leaves for value in leaf.values()), "A leaf could overflow.")
         self.trees.append(nodes)

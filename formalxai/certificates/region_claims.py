@@ -22,7 +22,7 @@ from formalxai.problems.request import Request
 # The shares by which a proven bound may stay below the claimed one: the first that can be proven is taken.
 _SHORTFALLS = (1e-8, 1e-6, 1e-4)
 # The shares by which a point on the boundary of a linear model may move on, until it is clear of rounding.
-_PUSHES = 10.0 ** np.arange(-12, -1)
+_PUSHES = 2.0 ** np.arange(-44, 1)
 
 
 def rule(evidence: Evidence, claim: Rule) -> dict[str, Any]:

@@ -85,8 +85,9 @@ class Statement:
 
     def _side(self, j: int, side: Side, space: Space) -> list[Any]:
         """As a set in the certificate. It names no category that the space lacks."""
-        if self._columns[j].categories is not None:
-            items = [self.item(j, code) for code in space.listed[j][side.allows(space.listed[j])].tolist()]
+        if (categories := self._columns[j].categories) is not None:
+            codes = space.listed.get(j, np.arange(len(categories), dtype=float))  # an ignored column has no list
+            items = [self.item(j, code) for code in codes[side.allows(codes)].tolist()]
         elif side.values is not None:
             items = side.values.tolist()
         else:

@@ -19,8 +19,6 @@ from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
 
 
-
-
 def ensemble_form(model: TreeEnsemble, schema: Schema) -> PlainForm:
     rule, first_margins = plain_rule(model, len(model.base)), model.tree_margin[model.tree_of].tolist()
     leaves = [rule.addends(row, first) for row, first in zip(model.values.tolist(), first_margins, strict=True)]

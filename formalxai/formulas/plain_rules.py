@@ -74,7 +74,9 @@ def _of_cutoff(model: ImportedModel, decision: Cutoff, margins: list[int]) -> Pl
     votes = round(high / _ROUND) * _ROUND
     if not (decision.exact_ties and abs(high - votes) <= 8 * math.ulp(votes)):
         slack = (high - low) / 2 + math.ulp(max(abs(low), abs(high)))
-        return PlainRule({"classes": [winner, loser], "slack": slack}, [decision.plus, decision.minus], {"1": (low + high) / 2})
+        return PlainRule(
+            {"classes": [winner, loser], "slack": slack}, [decision.plus, decision.minus], {"1": (low + high) / 2}
+        )
     # Votes can tie with such a cut. The class that gets the tie comes first.
     keys = {"divisor": cast(Vote, decision.inner).n_trees, "only_adds": True}
     if high <= votes:

@@ -74,7 +74,7 @@ def edited(document, edits):
         place = document
         for key in way:
             place = place[key]
-        place[last] = value
+        place[last] = copy.deepcopy(value)
     return document
 
 
@@ -220,16 +220,27 @@ def near_misses():
             "if True:",
             certificate(edits=free | {"claim.proof": proof({"tolls": [[0, 0, 9], [1, 1, 9]]})}),
         ),
-        ("for side in (rest, values):", "for side in (values,):", certificate(edits=free | {"claim.proof": proof(3, {})})),
+        (
+            "for side in (rest, values):",
+            "for side in (values,):",
+            certificate(edits=free | {"claim.proof": proof(3, {})}),
+        ),
         ("total += max(totals)", "total += min(totals)", certificate(edits=free | {"claim.proof": proof({})})),
-        ("(abs(plus) + abs(minus)) *", "0 *", regressor(-2.5, -2.5 + 3e-15)),
-        ("8 * self.unit * abs(middle)", "0", regressor(1 - 4e-16, 1 + 4e-16, {"model.link": "exp", "model.intercept": {}})),
+        ("(abs(plus) + abs(minus)) *", "0 *", regressor(-2.5 - 3.5e-15, -2.5 + 3.5e-15)),
+        (
+            "8 * self.unit * abs(middle)",
+            "0",
+            regressor(1 - 4e-16, 1 + 4e-16, {"model.link": "exp", "model.intercept": {}}),
+        ),
         ("32 * self.unit", "0 * self.unit", certificate("rule", {"model.trees": [], "model.intercept": {"0": -1e-17}})),
         ("max(derived, declared)", "derived", certificate("rule", {"model.slack": 2})),
         (
             "max(derived, declared)",
             "declared",
-            certificate("rule", LINE | {"model.intercept": {}, "model.columns.0.terms": [[[[0, 9]], {"0": -2 - 1e-14}, {"0": 1}]]}),
+            certificate(
+                "rule",
+                LINE | {"model.intercept": {}, "model.columns.0.terms": [[[[0, 9]], {"0": -2 - 1e-14}, {"0": 1}]]},
+            ),
         ),
         (
             "if contender > other else 0",

@@ -169,7 +169,9 @@ def predictor_of_file(content):
 
     def predict(rows, notes):
         frame = pd.DataFrame(rows, columns=list("abcd"), dtype=object)
-        frame = frame.astype(dict.fromkeys("abc", float) | {"d": pd.CategoricalDtype(COLOURS) if has_colours else float})
+        frame = frame.astype(
+            dict.fromkeys("abc", float) | {"d": pd.CategoricalDtype(COLOURS) if has_colours else float}
+        )
         if content.startswith(b"tree"):
             answers = lightgbm.Booster(model_str=content.decode()).predict(frame, num_threads=1)
         else:

@@ -74,14 +74,19 @@ def test_a_group_of_dummies_is_one_feature(model):
     jobs = pd.get_dummies(pd.cut(X["age"], [-9, -1, 0, 1, 9], labels=list("wxyz")), "job", drop_first=True, dtype=float)
     table = X[["net income"]].join(jobs).join(X["debt"])
     oracle = fx.model_oracle(model.fit(table, Y), table[:1], data=table, groups={"job": list(jobs)})
-    for claim in (fx.nushap(oracle, method="exact"), fx.find_counterfactual(oracle, fixed=["net income"]) or ["net income"]):
+    for claim in (
+        fx.nushap(oracle, method="exact"),
+        fx.find_counterfactual(oracle, fixed=["net income"]) or ["net income"],
+    ):
         certificate = fx.certify(oracle, claim)
         assert "'job' is 'job_x' or 'job_y' or 'job_z' or '<none>'" in certificate.verdict
         assert certificate.needs_model == isinstance(model, XGBClassifier)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("model", [LGBMClassifier(verbose=-1, **SMALL), make_pipeline(StandardScaler(), LogisticRegression())])
+@pytest.mark.parametrize(
+    "model", [LGBMClassifier(verbose=-1, **SMALL), make_pipeline(StandardScaler(), LogisticRegression())]
+)
 @pytest.mark.parametrize("cost", ["l1", "l2"])
 def test_the_bound_on_real_numbers_is_just_below_the_cost(model, dtype, cost):
     table = (X + 50).astype(dtype)
@@ -94,7 +99,9 @@ def test_the_bound_on_real_numbers_is_just_below_the_cost(model, dtype, cost):
 def tied_forest(kind):
     """Two trees on two yes-or-no features, of which each follows one."""
     rows = np.array([[0, 0], [1, 1]] * 4)
-    forests = (kind(2, max_features=1, bootstrap=False, random_state=k).fit(rows, rows[:, 0]) for k in itertools.count())
+    forests = (
+        kind(2, max_features=1, bootstrap=False, random_state=k).fit(rows, rows[:, 0]) for k in itertools.count()
+    )
     return next(forest for forest in forests if forest[0].tree_.feature[0] != forest[1].tree_.feature[0])
 
 
@@ -206,7 +213,9 @@ def test_a_command_saves_what_check_accepts(run, command, words):
 def test_check_translates_any_other_file_afresh(run, boosted):
     for name, labels in (("forest", Y), ("other", 1 - Y)):
         front = make_column_transformer((StandardScaler(), list(X)))
-        joblib.dump(make_pipeline(front, RandomForestClassifier(**SMALL)).fit(X.assign(name="n"), labels), f"{name}.pkl")
+        joblib.dump(
+            make_pipeline(front, RandomForestClassifier(**SMALL)).fit(X.assign(name="n"), labels), f"{name}.pkl"
+        )
     assert run("axp table.csv --model forest.pkl --allow-pickle --certificate proof.json").exit_code == 0
     assert "the certificate itself holds" in run("check proof.json").stdout
     assert "the model that was given" in run("check proof.json --model forest.pkl --allow-pickle").stdout

@@ -42,7 +42,12 @@ def test_certificates_that_follow_the_manual_pass(kind):
 
 def test_the_near_misses_have_true_neighbours():
     exact = {"model.only_adds": True}
-    for files in (regressor(-2.5, -2.5, exact), certificate(edits=TIED), along_line(1, 0.49, 1), along_line(2, 0.49, 1)):
+    for files in (
+        regressor(-2.5, -2.5, exact),
+        certificate(edits=TIED),
+        along_line(1, 0.49, 1),
+        along_line(2, 0.49, 1),
+    ):
         assert outcome(files).startswith("PROVEN")
 
 
@@ -140,7 +145,7 @@ def test_the_checker_imports_the_standard_library_alone():
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert modules
-    assert set(modules) <= sys.stdlib_module_names
+    assert {module.partition(".")[0] for module in modules} <= sys.stdlib_module_names
 
 
 @pytest.mark.slow
@@ -148,7 +153,12 @@ def test_a_copy_runs_with_nothing_installed(tmp_path):
     command = [sys.executable, "-I", "-S", "-O", shutil.copy(checker.__file__, tmp_path), FIXTURES / "xgboost-axp.json"]
     runs = [
         subprocess.run([*command, *model], capture_output=True, text=True, check=False)
-        for model in (["--model", FIXTURES / "xgboost.json"], ["--model", FIXTURES / "lightgbm.txt"], [], ["--model", "no"])
+        for model in (
+            ["--model", FIXTURES / "xgboost.json"],
+            ["--model", FIXTURES / "lightgbm.txt"],
+            [],
+            ["--model", "no"],
+        )
     ]
     assert [run.returncode for run in runs] == [0, 1, 1, 1]
     assert runs[0].stdout.startswith("PROVEN")

@@ -37,7 +37,9 @@ def mutate(document, rng):
     if isinstance(value, bool):
         choices = [not value]
     elif isinstance(value, int | float):
-        choices += [value + 1, value - 1, -value, 0, None] + ([value * 2, value / 2] if isinstance(value, float) else [])
+        choices += [value + 1, value - 1, -value, 0, None] + (
+            [value * 2, value / 2] if isinstance(value, float) else []
+        )
     elif isinstance(value, list):
         choices += [value[1:], value[:-1], value[::-1], value + value[-1:], [*value, None], []]
     container[key] = json.loads(json.dumps(choices[rng.integers(len(choices))]))

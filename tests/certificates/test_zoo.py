@@ -10,7 +10,6 @@ from tests import brute, zoo
 from tests.certificates.reviewer import assert_true, predictor
 
 
-
 def oracle_of(case, task, row, **options):
     similarity = fx.Similarity(prediction=0.75 if task == "regression" else None, features=options.pop("near", None))
     instance = case.space.iloc[[row]]
