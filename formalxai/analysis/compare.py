@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.analysis.comparison import Comparison as Comparison
+from formalxai.analysis.given_scores import width_of
 from formalxai.analysis.irrelevance import OracleOf, Prover
 from formalxai.analysis.ranking import Overlap, rbo
 from formalxai.analysis.shap_runs import ShapRunner
@@ -124,6 +125,7 @@ def compare(
         require_tolerance(similarity)
     background = None if data is None else model.read(data, "data")
     rows, labels = model.read(X, "X", None if background is None else background.schema), row_labels(X)
+    features = grouped_table(rows, read_groups(narrowing.groups, rows.schema), "X") if narrowing.groups else rows
     record = Record(
         arguments | narrowing.in_use(), black_box, background, seed=seed, similarity=similarity, shap_explainer=source
     )
@@ -138,7 +140,8 @@ def compare(
 
     predict_seconds = np.zeros(len(rows))
     if source == "given":
-        shap = given_scores(shap_explainer, rows, labels, black_box, target)
+        are_by_feature = len(features.schema) == width_of(shap_explainer, len(rows)) != len(rows.schema)
+        shap = given_scores(shap_explainer, features if are_by_feature else rows, labels, black_box, target)
     elif source == "tree":
         tree_shap = TreeShap(black_box, background, way_out=Option("shap_explainer", "permutation"))
         shap = tree_scores(tree_shap, rows, black_box, output, target)
@@ -157,8 +160,8 @@ def compare(
         )
         found = perturbation.run(workers, record.kept("shap", [rows], output=output))
         shap, predict_seconds = stack([row.shap for row in found]), np.array([row.predict_seconds for row in found])
-    if narrowing.groups:
-        shap = summed_by_group(shap, grouped_table(rows, read_groups(narrowing.groups, rows.schema), "X"))
+    if narrowing.groups and shap.feature_names == list(rows.schema.names):
+        shap = summed_by_group(shap, features)
     shap = warn_of_notes(record.stamp(shap, row_label=labels, seed=seed))
 
     if explainer is None or scored is None:

@@ -54,6 +54,14 @@ def read_given(source: Any, rows: Table, labels: Array | None, black_box: BlackB
     return GivenScores(values, base, classes, notes)
 
 
+def width_of(source: Any, count: int) -> int:
+    """How many scores are given for each of `count` rows."""
+    shape = _numbers(_parts_of(source, count).values).shape
+    if len(shape) > 1 and shape[0] == count:
+        return int(shape[1])
+    return int(shape[0]) if shape else 0
+
+
 def _parts_of(source: Any, count: int) -> _Parts:
     if isinstance(source, Attribution):
         labels = source.row_label if source.values.ndim == 2 else None

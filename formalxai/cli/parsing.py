@@ -77,11 +77,13 @@ def _domain(text: str, kind: str) -> fx.Real | fx.Integer | fx.Categorical:
     """`kind` is that of the column's dtype."""
     values = [value.strip() for value in text.split(",")]
     missing, values = "missing" in values, [value for value in values if value != "missing"]
-    if len(values) == 1 and (found := re.fullmatch(r"(int:)?(.+?)\.\.(.+)", values[0])):
-        return (fx.Integer if found[1] else fx.Real)(parse_number(found[2]), parse_number(found[3]), missing=missing)
+    if len(values) == 1 and (found := re.fullmatch(r"(int:)?(.*?)\.\.(.*)", values[0])):
+        low, high = parse_number(found[2] or "-inf"), parse_number(found[3] or "inf")
+        return (fx.Integer if found[1] else fx.Real)(low, high, missing=missing)
     if kind == "b":
         values = [_TRUTHS.get(value.casefold(), value) for value in values]
-    return fx.Categorical([parse_number(value) for value in values] if kind in "iufb" else values, missing=missing)
+    listed = [parse_number(value) for value in values] if kind in "iufb" else values
+    return fx.Categorical([*listed, None] if missing else listed)
 
 
 def find_column(name: str, frame: pd.DataFrame) -> Any:

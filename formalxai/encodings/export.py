@@ -30,7 +30,28 @@ def dimacs(
     groups: Groups | None = None,
     impossible: Iterable[Domains] | None = None,
 ) -> str:
-    """CNF that is unsatisfiable only if the `fixed` features are sufficient. Variable j + 1 fixes feature j."""
+    """CNF that is unsatisfiable only if the `fixed` features are sufficient. Variable j + 1 fixes feature j.
+
+    Parameters
+    ----------
+    model, instance
+        As for `fx.model_oracle`. The model must be made of trees.
+    fixed : iterable of str or int
+        The features that the file holds fixed.
+    data, domains, similarity, radius, groups, impossible : optional
+        The feature space, and what counts as the same, as for `fx.model_oracle`.
+
+    Returns
+    -------
+    str
+        The text of the file. Its header says what each answer means, and encodings/cnf.md specifies it.
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> fx.encodings.dimacs(either, [1, 0], fixed=[0]).splitlines()[1]
+    'c UNSAT is conclusive: they are sufficient.'
+    """
     problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     cnf, flags = _structure(problem, fixed)
     for flag, goal in zip(flags, whole_goals(cnf.grid), strict=True):
@@ -51,7 +72,28 @@ def wcnf(
     groups: Groups | None = None,
     impossible: Iterable[Domains] | None = None,
 ) -> str:
-    """Weighted CNF whose least cost is above the budget in its header only if the `fixed` features are sufficient."""
+    """Weighted CNF whose least cost is above the budget in its header only if the `fixed` features are sufficient.
+
+    Parameters
+    ----------
+    model, instance
+        As for `fx.model_oracle`. The model must be made of trees.
+    fixed : iterable of str or int
+        The features that the file holds fixed.
+    data, domains, similarity, radius, groups, impossible : optional
+        The feature space, and what counts as the same, as for `fx.model_oracle`.
+
+    Returns
+    -------
+    str
+        The text of the file. Its header says what each answer means, and encodings/cnf.md specifies it.
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> fx.encodings.wcnf(either, [1, 0], fixed=[0]).splitlines()[1]
+    'c A least cost above the budget, or UNSAT, is conclusive: they are sufficient.'
+    """
     problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     cnf, flags = _structure(problem, fixed)
     losses = [cnf.losses(goal) for goal in whole_goals(cnf.grid)]
@@ -79,7 +121,28 @@ def smtlib(
     groups: Groups | None = None,
     impossible: Iterable[Domains] | None = None,
 ) -> str:
-    """An SMT-LIB script that answers unsat only if the `fixed` features are sufficient. `fixed<j>` fixes feature j."""
+    """An SMT-LIB script that answers unsat only if the `fixed` features are sufficient. `fixed<j>` fixes feature j.
+
+    Parameters
+    ----------
+    model, instance
+        As for `fx.model_oracle`.
+    fixed : iterable of str or int
+        The features that the file holds fixed.
+    data, domains, similarity, radius, groups, impossible : optional
+        The feature space, and what counts as the same, as for `fx.model_oracle`.
+
+    Returns
+    -------
+    str
+        The text of the file. Its header says what each answer means, and encodings/smt.md specifies it.
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> fx.encodings.smtlib(either, [1, 0], fixed=[0]).splitlines()[1]
+    '; unsat is conclusive: they are sufficient.'
+    """
     problem = Setting(model, data, domains, similarity, Narrowing(radius, groups, impossible)).problem(instance)
     formula = family_of(problem.model).smt_formula(problem)
     legend = [f"x{j}: {name}; fixed{j}: {problem.near.condition(j)}" for j, name in enumerate(problem.schema.names)]

@@ -50,6 +50,10 @@ class FencedEnsemble(TreeEnsemble):
     def slack(self) -> float:
         return self.open_model.slack
 
+    @cached_property
+    def goal_slack(self) -> float:
+        return self.open_model.goal_slack
+
 
 class FencedTree(FencedEnsemble):
     """A single tree and its fences. Its gaps depend on the prediction, so it serves only the rows that share one."""

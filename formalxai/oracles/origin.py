@@ -10,9 +10,13 @@ from formalxai.oracles.base import Oracle
 
 def with_origin(result: Attribution, oracle: Oracle, seconds: float) -> Attribution:
     """The domains are those of this one instance: widened to hold it, or cut to a radius around it."""
-    result = replace(result, seconds=seconds, options={"similarity": described(oracle.near.similarity)})
+    options = {"similarity": described(oracle.near.similarity)}
     if (problem := oracle.model_problem()) is None:
-        return result
+        return replace(result, seconds=seconds, options=options)
     return replace(
-        result, fingerprint=problem.model.black_box.fingerprint, domains=domains_of(problem.free, problem.schema)
+        result,
+        seconds=seconds,
+        options=options | {name: described(value) for name, value in problem.narrowing.in_use().items()},
+        fingerprint=problem.model.black_box.fingerprint,
+        domains=domains_of(problem.free, problem.schema),
     )

@@ -13,7 +13,7 @@ from formalxai.core.tables import Table
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import Goal
 from formalxai.problems.impossible import Impossible
-from formalxai.problems.narrowing import within_radius
+from formalxai.problems.narrowing import Narrowing, within_radius
 from formalxai.problems.referee import Referee
 from formalxai.problems.spread import Spread
 
@@ -28,7 +28,7 @@ class Shared(NamedTuple, Generic[M]):
     similarity: Similarity
     spread: Spread
     impossible: Impossible
-    radius: float | None
+    narrowing: Narrowing
 
 
 class Problem(Generic[M]):
@@ -42,7 +42,8 @@ class Problem(Generic[M]):
         self.model = model = shared.model
         self.imported, self.schema = shared.imported, row.schema
         self.similarity = similarity = shared.similarity
-        self.spread, self.impossible, self.radius = shared.spread, shared.impossible, shared.radius
+        self.spread, self.impossible = shared.spread, shared.impossible
+        self.narrowing, self.radius = shared.narrowing, shared.narrowing.radius
         self.data = self.spread.data  # the user's data, if any, in the codes of `schema`
         self.instance = row.points(0)
         self.near = Neighbourhood(similarity, self.schema, self.instance, np.zeros(len(self.schema), bool))

@@ -113,7 +113,7 @@ class Setting:
                 similarity=self.similarity,
                 spread=self._spread(grouping),
                 impossible=Impossible(self.narrowing.impossible, schema),
-                radius=self.narrowing.radius,
+                narrowing=self.narrowing,
             )
 
         if not (self.narrowing.groups or self.narrowing.impossible):
