@@ -44,7 +44,8 @@ def _groups(problem: Problem[Any]) -> Iterator[str]:
         names["at most one" if can_have_none else "one"].append(group.name)
     for count, groups in names.items():
         if groups:
-            yield f"with {count} column on in {' and in '.join(groups)}"
+            where = groups[0] if len(groups) == 1 else f"each of {len(groups)} groups"
+            yield f"with {count} column on in {where}"
 
 
 def _impossible(problem: Problem[Any]) -> Iterator[str]:

@@ -14,6 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import formalxai as fx
 from formalxai.core.errors import InputError
+from formalxai.core.runtime import Deadline
+from formalxai.oracles.pivots import settle_by_queries
 from tests import zoo
 
 JOBS = ["job_chef", "job_clerk", "job_pilot"]
@@ -223,3 +225,22 @@ def test_bad_rows_are_named(model, people):
         explainer(people)
     with pytest.raises(InputError, match="X has 'job_chef', 'job_clerk' on together in row 1"):
         explainer(people[1:3].assign(job_chef=True))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_compiled_linear_search_agrees_with_cutting_pieces(n_classes, seed):
+    rng, never = np.random.default_rng(seed), Deadline(None)
+    data = rng.normal(size=(60, 7))
+    line = LogisticRegression().fit(data, (data @ rng.normal(size=(7, n_classes))).argmax(axis=1))
+    corners = [fx.Real(high=-0.5), fx.Real(0.5), fx.Real(high=0.3), fx.Real(-0.3)]
+    entries = [{j: corners[rng.integers(4)] for j in rng.permutation(7)[:2].tolist()} for _ in range(30)]
+    entries = [entry for entry in entries if not all(c.low <= data[0, j] <= c.high for j, c in entry.items())][:12]
+    oracle = fx.model_oracle(line, data[0], data=data, impossible=entries, similarity=fx.Similarity(features=0.05))
+    for fixed in rng.random((40, 7)) < 0.6:
+        differs = oracle.refute(fixed, never)
+        assert (differs is None) == (oracle.find_point(fixed, never) is None)
+        assert differs is None or (not differs[fixed].any() and oracle.find_point(~differs, never) is not None)
+    if not oracle.is_waxp([]) and oracle.is_waxp(range(7)):
+        orders, n_free = np.array([rng.permutation(7) for _ in range(40)], np.int32), np.full(40, 7)
+        oracle.pivot_finder(never).settle(orders, n_free, never)
+        assert n_free.tolist() == [settle_by_queries(oracle, order, 7, never) for order in orders]
