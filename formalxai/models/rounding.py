@@ -108,9 +108,9 @@ def slack_of_relaxation(n_terms: int) -> float:
 def fence_penalty(size: float, slack: float) -> float:
     """What a point in an impossible box loses from a gap whose leaves have magnitudes that sum to `size`.
 
-    The instance meets no goal, and no point's gap is more than 2 sizes above its own. A goal's close calls begin
-    below its `high` by 4 slacks and the slack of a link, and 64 is ample room for those. The third size keeps the
-    penalty's own rounding away from any bound that decides. A power of two is whole on every solver's scale.
+    The instance meets no goal, and no point's gap is more than 2 sizes above its own. So an impossible point never
+    reaches a goal's `high`. The third size keeps the penalty's own rounding away from any bound that decides, and the
+    64 slacks keep the point out of the usual close calls. A power of two is whole on every solver's scale.
     """
     return 2.0 ** math.frexp(3 * size + 64 * slack)[1]
 

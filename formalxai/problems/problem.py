@@ -53,7 +53,7 @@ class Problem(Generic[M]):
         self.prediction = model.clear_prediction(self.instance, self.slack)
         if self.prediction is None:
             self.prediction = plain(model.black_box.predict(self.instance[None], self.schema)[0])
-        self.referee = Referee(model, self.schema, self.prediction, similarity.prediction)
+        self.referee = Referee(model, self.schema, self.prediction, similarity.prediction, self.impossible)
 
     def _narrowed(self, space: Space) -> Space:
         if self.impossible:

@@ -8,6 +8,7 @@ from formalxai.core.schema import Array, Schema
 from formalxai.core.similarity import Operator, similar_predictions
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import NO_MARGIN, Goal
+from formalxai.problems.impossible import Impossible
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,7 @@ class Referee:
     schema: Schema
     prediction: Any
     operator: Operator
+    impossible: Impossible
 
     def predict(self, points: Array) -> Array:
         return self.model.black_box.predict(points, self.schema)
@@ -36,7 +38,12 @@ class Referee:
         return predictions[0]
 
     def settles(self, goal: Goal, point: Array) -> bool:
-        """Whether a close call changes the prediction. If not, neither does any point with the same two margins."""
+        """Whether a close call changes the prediction. If not, neither does any point with the same two margins.
+
+        An impossible point never does. Its fence keeps it out of the close calls, unless a flat link makes those wide.
+        """
+        if self.impossible.box_of(point) is not None:
+            return False
         if self.changes(point[None])[0]:
             return True
         if NO_MARGIN not in (goal.plus, goal.minus):

@@ -159,6 +159,15 @@ def test_every_back_end_finds_the_sufficient_sets(name, seed):
             assert not differs[position, list(fixed)].any()
 
 
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [("catboost-statistics", "multiclass"), ("quantiles-of-target", "regression"), ("bins-beside-slopes", "binary")],
+)
+def test_the_rarer_models_follow_too(family, task, seed):
+    world = narrowed(plain_world(family, task, seed), np.random.default_rng(seed))
+    assert set(fx.enumerate_explanations(world.oracle()).axps) == brute.minimal(world.sufficient)
+
+
 @every_world
 def test_every_export_finds_them(name, seed):
     world = world_of(name, seed)
