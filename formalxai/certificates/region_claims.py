@@ -60,7 +60,7 @@ def counterfactual(evidence: Evidence, claim: Counterfactual) -> dict[str, Any]:
     written = {
         "kind": "counterfactual",
         "target": wanted,
-        "point": _clear_point(evidence, target, _beside(request, point, claim._short)),
+        "point": _clear_point(evidence, target, _beside(request, point)),
         "rates": [[None if jumps else per_unit, per_jump] for jumps, per_unit, per_jump in rates],
         "power": cost.power,
         "most_changes": request.max_changes,
@@ -91,7 +91,7 @@ def _target(evidence: Evidence, request: Request) -> dict[str, Any] | None:
     return evidence.statement.between(target.low, target.high)
 
 
-def _beside(request: Request, point: Array, printed: Array) -> Iterator[Array]:
+def _beside(request: Request, point: Array) -> Iterator[Array]:
     """The point, and then points a little further on in the real numbers that it has changed."""
     yield point
     space, origin = request.space, request.cost.origin
@@ -99,7 +99,6 @@ def _beside(request: Request, point: Array, printed: Array) -> Iterator[Array]:
     for push in _PUSHES.tolist():
         further = request.problem.schema.rounded(point + push * np.where(slides, point - origin, 0))
         yield np.where(slides, further.clip(space.low, space.high), point)
-    yield printed
 
 
 def _clear_point(evidence: Evidence, target: checker.Event, points: Iterator[Array]) -> list[list[Any]]:
