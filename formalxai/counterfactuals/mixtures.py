@@ -22,6 +22,7 @@ _CONVERGED = 1e-11
 class Terms(NamedTuple):
     """A feature takes a number from its range, or a *pick*: a category, a missing value, or the instance's own value.
 
+    A range is in *pieces*, on each of which the terms are linear; only a binned number has several.
     The *rows* are the route's goals and, last, the cap on the changes, to which every change adds -1.
     """
 
@@ -31,7 +32,11 @@ class Terms(NamedTuple):
     whole: Array
     power: int
     slope: Array  # (features, rows)
-    pick_start: Array  # by feature, with one more for the end
+    piece_start: Array  # by feature, with one more for the end
+    piece_low: Array
+    piece_high: Array
+    piece_terms: Array  # (pieces, rows): what a number in it adds, besides the slope's part
+    pick_start: Array
     pick_value: Array
     pick_price: Array
     pick_terms: Array  # (picks, rows)
@@ -135,19 +140,25 @@ def _best_point(
                     net -= max(duals[row], 0.0) * terms.pick_terms[pick, row]
                 if net < least:
                     least, price, values[j], picks[j] = net, terms.pick_price[pick], terms.pick_value[pick], pick
-        if part.low[j] <= part.high[j]:
-            pull = 0.0
-            for row in range(rows):
-                pull += max(duals[row], 0.0) * terms.slope[j, row]
-            number = _best_number(terms, j, part.low[j], part.high[j], pull, care)
-            its_price = terms.flat[j] + (terms.per_unit[j] * abs(number - terms.origin[j])) ** terms.power
-            if care * its_price - pull * number + max(duals[rows - 1], 0.0) < least:
-                price, values[j], picks[j] = its_price, number, IN_RANGE
+        best_piece = IN_RANGE
+        for piece in range(terms.piece_start[j], terms.piece_start[j + 1]):
+            low, high = max(part.low[j], terms.piece_low[piece]), min(part.high[j], terms.piece_high[piece])
+            if low <= high:
+                pull = paid = 0.0
+                for row in range(rows):
+                    pull += max(duals[row], 0.0) * terms.slope[j, row]
+                    paid += max(duals[row], 0.0) * terms.piece_terms[piece, row]
+                number = _best_number(terms, j, low, high, pull, care)
+                its_price = terms.flat[j] + (terms.per_unit[j] * abs(number - terms.origin[j])) ** terms.power
+                net = care * its_price - pull * number - paid
+                if net < least:
+                    least, price, values[j], picks[j], best_piece = net, its_price, number, IN_RANGE, piece
         total += price
-        if price < np.inf:
-            for row in range(rows):
-                column[row] += terms.slope[j, row] * values[j] if picks[j] < 0 else terms.pick_terms[picks[j], row]
-            column[rows - 1] -= picks[j] == IN_RANGE
+        for row in range(rows if price < np.inf else 0):
+            if picks[j] == IN_RANGE:
+                column[row] += terms.slope[j, row] * values[j] + terms.piece_terms[best_piece, row]
+            else:
+                column[row] += terms.pick_terms[picks[j], row]
     return total
 
 
@@ -187,11 +198,12 @@ def _pivot(inverse: Array, rates: Array, leaving: int) -> None:
 
 class Blend(NamedTuple):
     """The mean of a mixture. It is a point of the space, and no dearer than the mixture, unless some `flaw` feature
-    mixes the pick `picks[flaw]` with others, or is IN_RANGE and not whole."""
+    mixes the pick `picks[flaw]` with others, or is IN_RANGE and mixes numbers that it cannot lie between."""
 
     point: Array
     picks: Array
     flaw: int
+    cuts: Array  # for such a feature, a number that parts the lower ones from the higher
 
 
 @compiled
@@ -199,7 +211,7 @@ def blend(terms: Terms, mixture: Mixture, max_changes: int) -> Blend:
     """Of several flaws, the one with the highest price at stake is named."""
     features, shares = len(terms.origin), mixture.shares
     point, picks, stakes = np.empty(features), np.full(features, IN_RANGE), np.full(features, -1.0)
-    stays_in_part, changes = np.zeros(features, np.bool_), 0
+    stays_in_part, changes, cuts = np.zeros(features, np.bool_), 0, np.empty(features)
     for j in range(features):
         heaviest, is_pure, is_numeric, low, high, mean = -1, True, True, np.inf, -np.inf, 0.0
         for k in range(len(shares)):
@@ -219,13 +231,16 @@ def blend(terms: Terms, mixture: Mixture, max_changes: int) -> Blend:
             continue
         point[j], stays_in_part[j] = min(max(terms.origin[j] + mean, low), high), pick >= 0
         if terms.whole[j] and abs(point[j] - np.rint(point[j])) > 1e-9:
-            stakes[j] = terms.per_unit[j]
+            stakes[j], cuts[j] = terms.per_unit[j], np.floor(point[j])
         elif terms.whole[j]:
             point[j] = np.rint(point[j])
+        for end in terms.piece_high[terms.piece_start[j] : terms.piece_start[j + 1]]:
+            if low <= end < high:
+                stakes[j], cuts[j] = 1.0 + terms.per_unit[j] * (high - low), end
     flaw = 0
     for j in range(features):
         if changes > max_changes and stays_in_part[j]:
             picks[j], stakes[j] = terms.own_pick[j], 1.0 + terms.per_unit[j] * abs(point[j] - terms.origin[j])
         if stakes[j] > stakes[flaw]:
             flaw = j
-    return Blend(point, picks, flaw if stakes[flaw] >= 0 else -1)
+    return Blend(point, picks, flaw if stakes[flaw] >= 0 else -1, cuts)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from formalxai.core.domains import Integer, Real
-from formalxai.core.errors import InputError, Option, listing
+from formalxai.core.errors import InputError, Option, UndecidedError, listing
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import interval
 from formalxai.models.decisions import NO_MARGIN, ClassDecision, Goal, Regression
@@ -53,6 +53,8 @@ def routes_to(problem: Problem[Any], target: Target | None, slack: float) -> lis
     high_enough = Goal(0, NO_MARGIN, least[0] - slack, greatest[0] + slack, "the prediction is high enough")
     low_enough = Goal(NO_MARGIN, 0, -greatest[1] - slack, -least[1] + slack, "the prediction is low enough")
     route = tuple(goal for goal in (high_enough, low_enough) if goal.low > -np.inf)
+    if not route:
+        raise UndecidedError("The prediction misses ", Option("target"), " only by the model's rounding. Widen it.")
     return [route] if all(goal.low < np.inf for goal in route) else []
 
 

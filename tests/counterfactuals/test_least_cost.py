@@ -1,20 +1,21 @@
 """On small models of every family, the cost is the least that any point of the whole space has."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import formalxai as fx
-from tests import zoo
-
-NUMBERS = ("a", "b")  # c is declared categorical, and d is either
+from tests import wider_zoo, zoo
 
 
 def costs_of(case, points, row, norm, weights):
     """The definition, on the user's own table. There are no data, so a unit costs 1."""
     differs, lengths = case.differs(points, row), []
     for j, name in enumerate(case.space):
-        is_number = isinstance(case.domains[name], fx.Integer) and norm != "l0"
+        is_number = isinstance(case.domains[name], fx.Integer) and j not in case.imported.schema.categorical
+        is_number &= norm != "l0"
         distance = (points[name].astype(float) - case.space[name].iloc[row]).abs().fillna(1) if is_number else 1
         lengths.append(weights.get(name, 1) * distance * differs[:, j])
     return np.linalg.norm(np.array(lengths, float), 2 if norm == "l2" else 1, axis=0)
@@ -69,8 +70,7 @@ def same(column, value):
     return column.isna() if pd.isna(value) else column == value
 
 
-@pytest.mark.parametrize("task", zoo.TASKS)
-@pytest.mark.parametrize("family", zoo.FAMILIES)
+@pytest.mark.parametrize(("family", "task"), [*product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.CASES])
 def test_the_cost_is_the_least(family, task):
     check(zoo.case(family, task, 0), task, np.random.default_rng([*family.encode(), len(task)]))
 
