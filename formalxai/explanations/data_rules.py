@@ -70,7 +70,9 @@ class SplitData:
         scale = np.minimum(len(self._fresh) / len(rows), _most_tested(demand) / np.maximum(1, hits + misses))
         expected = lower_bounds(scale * hits, scale * misses, demand.alpha)
         is_safe = 1 - expected <= _SAFE_SHARE * (1 - demand.precision)
-        order = [int(np.where(is_safe, hits, 0).argmax() if is_safe.any() else expected.argmax())]
+        order = [int(expected.argmax())]
+        if (is_wider := is_safe & (hits > _LEAST_GROWTH * hits[order[0]])).any():
+            order.append(int(np.where(is_wider, hits, 0).argmax()))  # the safe boxes between need no test
         is_promising = hits >= demand.precision * (hits + misses)
         while (is_wider := is_promising & (hits > _LEAST_GROWTH * hits[order[-1]])).any():
             order.append(int(np.where(is_wider, expected, -1).argmax()))

@@ -33,9 +33,19 @@ class ProvenBox(WideningBox):
     def __init__(self, oracle: ModelOracle[Any], deadline: Deadline) -> None:
         super().__init__(box_of(oracle.problem.instance, oracle.problem.free), oracle.problem.free)
         self.oracle, self.deadline = oracle, deadline
+        self._shuns_close_calls = False
+
+    def widen(self, feature: int) -> None:
+        """A real bound would creep up to where rounding decides, which no certificate covers. It stops short."""
+        is_real = feature not in self.space.listed and not self.space.integer[feature]
+        self._shuns_close_calls = is_real and not self.oracle.ends_in_close_call(self.box)
+        super().widen(feature)
+        self._shuns_close_calls = False
 
     def accepts(self, wider: Space, added: Space) -> bool:
         self.deadline.check()
+        if self._shuns_close_calls and self.oracle.ends_in_close_call(added):
+            return False
         try:
             return self.oracle.find_in(added, self.deadline) is None
         except TimeLimitError:

@@ -85,7 +85,7 @@ class Rule:
         Whether the rule holds at every point of the feature space that meets it.
     maximal : bool
         Whether it is also proven that no condition can be dropped or widened. Where the model is not made of trees, a
-        real bound is found to 8 digits of the width of its domain.
+        real bound is found to 8 digits of the width of its domain, and stops where the library's rounding decides.
 
     Examples
     --------

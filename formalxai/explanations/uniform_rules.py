@@ -88,13 +88,22 @@ class Uniform:
         )
         count = max(count, 200)
         for share in _SHARES_OF_THE_MISSES:
-            sampled = _SampledBox(self, rng.random((count, n_features)), deadline)
-            sampled.grow(avoided, share * (1 - demand.precision))
-            fresh = self.points(sampled.box, rng.random((_FRESH_FACTOR * count, n_features)))
+            box = self._grown(rng.random((count, n_features)), avoided, share * (1 - demand.precision), deadline)
+            fresh = self.points(box, rng.random((_FRESH_FACTOR * count, n_features)))
             evidence = weigh(self.oracle.keeps_prediction_at(fresh), demand.alpha / len(_SHARES_OF_THE_MISSES))
             if evidence.bound >= demand.precision:
-                return sampled.box, evidence
+                return box, evidence
         return None
+
+    def _grown(self, chances: Array, avoided: list[int], most_misses: float, deadline: Deadline) -> Space:
+        """A range that is left with one number covers nothing of the space. Then start again, with that range first."""
+        sampled = _SampledBox(self, chances, deadline)
+        sampled.grow(avoided, [], most_misses)
+        is_flat = (sampled.box.low == sampled.box.high) & (self.space.low < self.space.high) & ~self.space.integer
+        if flat := [j for j in np.flatnonzero(is_flat).tolist() if j not in self.space.listed]:
+            sampled = _SampledBox(self, chances, deadline)
+            sampled.grow(avoided, flat, most_misses)
+        return sampled.box
 
 
 class _SampledBox(WideningBox):
@@ -108,11 +117,13 @@ class _SampledBox(WideningBox):
         self._uniform, self._chances, self._deadline = uniform, chances, deadline
         self._most_misses = 0.0
 
-    def grow(self, avoided: list[int], most_misses: float) -> None:
+    def grow(self, avoided: list[int], widened_first: list[int], most_misses: float) -> None:
         """Features that cost nothing go first, so that the share of misses that is allowed is not spent on them."""
         self._most_misses = most_misses
         for feature in avoided:
             self.drop(feature)
+        for feature in widened_first:
+            self.widen(feature)
         features = range(self._chances.shape[1])
         for share in (0, 0.2, 0.6):
             self._most_misses = max(share * most_misses, self._misses(self.box))

@@ -57,6 +57,10 @@ class LinearOracle(ModelOracle[LinearModel]):
         deadline.check()
         return self._counterexample(region, self._worst_case(region))
 
+    def ends_in_close_call(self, region: Space) -> bool:
+        gaps = self._worst_case(region).terms.sum(axis=1) + self._intercepts
+        return bool((gaps >= self.low).any() and (gaps < self.high).all())
+
     def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
         stays = fixed | (self.weights == 0)
         values = np.where(stays, self._fixed.values, self._free.values)

@@ -60,6 +60,10 @@ class ModelOracle(Oracle, Generic[M]):
         """Where the model is constant on stretches of a numeric feature: their first and their last values, sorted."""
         return None
 
+    def ends_in_close_call(self, region: Space) -> bool:
+        """Whether the worst point of a region is known, without a search, to be one that only rounding decides."""
+        return False
+
     def model_problem(self) -> Problem[M]:
         return self.problem
 

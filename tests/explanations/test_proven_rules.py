@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import formalxai as fx
-from tests import zoo
+from tests import wider_zoo, zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
@@ -47,29 +48,42 @@ def check_rule(rule, space, changed):
     return covered
 
 
-@pytest.mark.parametrize("task", zoo.TASKS)
-@pytest.mark.parametrize("family", zoo.FAMILIES)
-def test_a_rule_holds_and_cannot_be_widened(family, task, seed):
+def check_family(family, task, seed, backend, n_rows):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), *task.encode()])
-    solvers = ["smt", "cvc5"] if family in zoo.LINEAR else ["sat", "smt", "cvc5"]
-    trials = [("search", case.space.sample(12, random_state=seed))]
-    trials.append((solvers[zoo.TASKS.index(task) % len(solvers)], None))
-    for backend, given in trials:
-        row = rng.integers(len(case.space))
-        tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
-        oracle = fx.model_oracle(
+    row, data = rng.integers(len(case.space)), case.space.sample(n_rows, random_state=seed) if n_rows else None
+    tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
+    similarity = fx.Similarity(prediction=tolerance)
+    rule = fx.find_rule(
+        fx.model_oracle(
             case.imported,
             case.space.iloc[[row]],
-            data=given,
+            data=data,
             domains=case.domains,
-            similarity=fx.Similarity(prediction=tolerance),
+            similarity=similarity,
             backend=backend,
         )
-        rule = fx.find_rule(oracle)
-        covered = check_rule(rule, case.space, case.changed(case.predictions, row, tolerance))
-        assert covered[row]
-        assert (rule.proven, rule.maximal, rule.precision) == (True, True, 1)
-        assert rule.coverage == (None if given is None else covered[given.index].mean())
+    )
+    covered = check_rule(rule, case.space, case.changed(case.predictions, row, tolerance))
+    assert covered[row]
+    assert (rule.proven, rule.maximal, rule.precision) == (True, True, 1)
+    assert rule.coverage == (None if data is None else covered[data.index].mean())
+
+
+@pytest.mark.parametrize(("family", "task"), [*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()])
+def test_a_rule_holds_and_cannot_be_widened(family, task, seed):
+    check_family(family, task, seed, "search", n_rows=12)
+
+
+@pytest.mark.parametrize("task", zoo.TASKS)
+@pytest.mark.parametrize(
+    ("family", "backend"),
+    [
+        *product(["one-hot-tree", "forest", "lightgbm-categories"], ["sat", "smt", "cvc5"]),
+        *product(["one-hot-logistic"], ["smt", "cvc5"]),
+    ],
+)
+def test_the_solvers_give_such_rules_too(family, backend, task, seed):
+    check_family(family, task, seed, backend, n_rows=4 if task == "binary" else 0)
 
 
 @pytest.mark.parametrize("family", ["tree", "xgboost", "lightgbm-zero-missing", "logistic"])
@@ -140,6 +154,13 @@ def test_a_regression_rule_stays_within_the_tolerance():
     similarity = fx.Similarity(prediction=fx.Relative(0.1))
     rule = fx.find_rule(fx.model_oracle(model, data[2:3], data=data, similarity=similarity))
     assert str(rule).startswith("IF 2257 ≤ sqft ≤ 2757 THEN 676,800 ≤ prediction ≤ 827,400\n")
+
+
+def test_a_real_bound_stops_where_a_certificate_still_covers_it():
+    data = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+    model = LogisticRegression().fit(data, data.sum(axis=1) > 0)
+    oracle = fx.model_oracle(model, data[0], data=data)
+    assert fx.certify(oracle, fx.find_rule(oracle)) is not None
 
 
 def test_at_the_time_limit_a_rule_is_still_proven():
