@@ -59,14 +59,8 @@ class Tracing:
         if name == "ColumnTransformer":
             return [trace for key, part, _ in step.transformers_ for trace in self._part(step, key, part, traces)]
         self.read.update(trace.source for trace in traces)
-        if name in (*SCALERS, "QuantileTransformer", "PowerTransformer"):
-            return [self._rescaled(step, k, trace) for k, trace in enumerate(traces)]
-        if name == "FunctionTransformer":
-            return [self._applied(step, trace) for trace in traces]
-        if name in ("KBinsDiscretizer", "Binarizer"):
-            return [found for k, trace in enumerate(traces) for found in self._binned(step, k, trace)]
-        if name in ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
-            return [found for k, trace in enumerate(traces) for found in self._encoded(step, k, trace)]
+        if name in BY_COLUMN:
+            return [found for k, trace in enumerate(traces) for found in BY_COLUMN[name](self, step, k, trace)]
         if name == "SimpleImputer":
             return self._imputed(step, traces)
         if name is not None and hasattr(step, "get_support"):
@@ -91,19 +85,19 @@ class Tracing:
         weights = np.broadcast_to(weight, len(traces))
         return [trace.through(partial(np.multiply, own)) for trace, own in zip(traces, weights, strict=True)]
 
-    def _rescaled(self, step: Any, k: int, trace: Trace) -> Trace:
+    def _rescaled(self, step: Any, k: int, trace: Trace) -> list[Trace]:
         name, function = type(step).__name__, partial(_transform_column, step, k)
         if name in SCALERS:
-            return trace.through(function, bent_by=f"{name}(clip=True)" if getattr(step, "clip", False) else "")
+            return [trace.through(function, bent_by=f"{name}(clip=True)" if getattr(step, "clip", False) else "")]
         if name == "PowerTransformer":
             self._confine(trace, range_of_power(step, k))
-        return trace.through(function, bent_by=name)
+        return [trace.through(function, bent_by=name)]
 
-    def _applied(self, step: Any, trace: Trace) -> Trace:
+    def _applied(self, step: Any, k: int, trace: Trace) -> list[Trace]:
         if step.func is np.negative and not step.kw_args:
-            return trace.through(np.negative, sign=-1)
+            return [trace.through(np.negative, sign=-1)]
         self._confine(trace, range_of_function(step.func, step.kw_args, "The pipeline's FunctionTransformer"))
-        return trace.through(step.func, bent_by=f"FunctionTransformer(np.{step.func.__name__})")
+        return [trace.through(step.func, bent_by=f"FunctionTransformer(np.{step.func.__name__})")]
 
     def _binned(self, step: Any, k: int, trace: Trace) -> list[Trace]:
         is_binarizer = type(step).__name__ == "Binarizer"
@@ -161,6 +155,15 @@ class Tracing:
             return trace.sign * numbers
 
         return first_reaching(rising, levels) if trace.functions else levels
+
+
+# What each step makes of its column number k.
+BY_COLUMN: dict[str, Callable[[Tracing, Any, int, Trace], list[Trace]]] = {
+    **dict.fromkeys((*SCALERS, "QuantileTransformer", "PowerTransformer"), Tracing._rescaled),
+    "FunctionTransformer": Tracing._applied,
+    **dict.fromkeys(("KBinsDiscretizer", "Binarizer"), Tracing._binned),
+    **dict.fromkeys(("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"), Tracing._encoded),
+}
 
 
 def _transform_column(step: Any, k: int, numbers: Array) -> Array:

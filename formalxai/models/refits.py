@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from formalxai.core.errors import InputError, UndecidedError
-from formalxai.models.anatomy import library_of
+from formalxai.models.anatomy import THRESHOLDS, library_of, sklearn_name
 
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
 _STATE = ("_Booster", "_predictors", "_fit_X", "steps", "estimators_", "tree_")  # also in a subclass of the user's
+_THRESHOLD = ("threshold", "pos_label", "response_method")  # these options act at once, without a fit
 _FITTED_COPIES = ("best_estimator_", "estimator_", "estimators_", "transformers_", "calibrated_classifiers_")
 _SMALL_BYTES = 8_192  # an array up to this size is compared by its content too
 
@@ -62,6 +63,8 @@ class _PartWatch:
 
 
 def _is_fitted_state(part: Any, name: str, value: Any) -> bool:
+    if sklearn_name(part) in (*THRESHOLDS, "Binarizer") and name in _THRESHOLD:
+        return True
     if library_of(part) in _LIBRARIES:
         return name.endswith("_") or name in _STATE
     if _is_model(value) or name in _STATE:
@@ -89,7 +92,8 @@ def _outside_probes(part: Any) -> list[Callable[[], object]]:
         names = [name for name, value in referred_to(part).items() if _is_model(value)]
         return [lambda: [id(value) for value in map(referred_to(part).get, names)]] if names else []
     if library_of(part) == "catboost" and part.is_fitted():
-        return [lambda: (part.tree_count_, part.get_metadata().get("model_guid"))]
+        threshold = part._object._get_binclass_probability_threshold
+        return [lambda: (part.tree_count_, part.get_metadata().get("model_guid")), part.get_scale_and_bias, threshold]
     if _is_booster(part):
         return [part.num_boosted_rounds if library_of(part) == "xgboost" else part.current_iteration]
     return []
