@@ -51,5 +51,5 @@ def measure(path: Path | None, categories: list[str]) -> dict[str, Any]:
         "AXp, most s": max(axp_seconds),
         "nuSHAP, mean s": np.mean(seconds),
         "nuSHAP, most s": max(seconds),
-        "cut short": sum("time limit" in str(result.notes) for result in results),
+        "cut short": sum("time limit" in result.note[0] for result in results),
     }

@@ -209,7 +209,9 @@ def _describe(column: Column, series: Any) -> Column:
     import pandas as pd
 
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return replace(column, dtype=series.dtype).coded(series.dtype.categories)[0]
+        spelling = {value: value for value in series.dtype.categories.tolist()}  # a model's 1 may be the table's True
+        known = tuple(spelling.get(value, value) for value in column.categories or ())
+        return replace(column, dtype=series.dtype, categories=known).coded(series.dtype.categories)[0]
     kind = pd.api.types.infer_dtype(series, skipna=True)
     if kind in _NUMBERS and not (kind == "integer" and _exceeds_floats(series.dropna())):
         return replace(column, dtype=series.dtype if series.dtype.kind in "iufb" else FLOAT64)

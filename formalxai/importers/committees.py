@@ -19,7 +19,7 @@ from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import Tree, TreeEnsemble, assemble
 
 NAMES = (
-    *("BaggingClassifier", "BaggingRegressor", "BalancedBaggingClassifier", "EasyEnsembleClassifier"),
+    *("BaggingClassifier", "BaggingRegressor", "BalancedBaggingClassifier"),
     *("VotingClassifier", "VotingRegressor"),
 )
 

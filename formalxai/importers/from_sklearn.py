@@ -193,6 +193,7 @@ _IMPORTERS = (
 )
 _REASONS = {
     "AdaBoostRegressor": ": it takes a weighted median of its trees, which is no sum",
+    "EasyEnsembleClassifier": ": the probabilities of its boosted members do not add up",
     "QuadraticDiscriminantAnalysis": ": it multiplies features. LinearDiscriminantAnalysis can be",
     "CalibratedClassifierCV": (
         " while it averages several calibrated models. Fit it with ensemble=False, or around a FrozenEstimator"

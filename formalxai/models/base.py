@@ -82,6 +82,9 @@ class ImportedModel(GuardedReader):
         """The same margins under another decision rule."""
         return replace(self, decision=decision)
 
+    def is_within_limits(self, points: Array) -> bool:
+        return self.limits is None or not self.limits.exceeded(points).any()
+
     def least_margin(self) -> float:
         """No point has a margin below this."""
         return -np.inf

@@ -49,9 +49,13 @@ class Limits:
             if j not in space.listed and space.low[j] > space.high[j]:
                 continue
             beyond = ends[(ends < self.low[j]) | (ends > self.high[j])]
-            if (np.abs(beyond) < LARGEST).any() or (len(beyond) and self.answers_beyond[j]):
+            bounds = beyond[np.abs(beyond) < LARGEST]
+            if len(bounds) or (len(beyond) and self.answers_beyond[j]):
+                fault = f"reaches {show(bounds[0])}" if len(bounds) else "has no bound"
                 raise InputError(
-                    f"The domain of {schema.names[j]!r} reaches {show(beyond[0])}, but {self._rule(j)}. Pass ",
+                    f"The domain of {schema.names[j]!r} {fault}, but {self._rule(j)}. Pass ",
+                    Option("data"),
+                    " or ",
                     Option("domains", python="domains such as fx.Real(low, high)"),
                     " within that range.",
                 )

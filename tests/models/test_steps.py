@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, KBinsDiscretizer, MinMaxScaler, StandardScaler
@@ -45,7 +46,8 @@ def test_theoretical_shap_of_bins_equals_enumeration():
 
 
 def test_a_domain_ends_where_the_logarithm_does():
-    model = fx.import_model(make_pipeline(FunctionTransformer(np.log), DecisionTreeClassifier()).fit(LINE, ABOVE))
+    rejects_nan = GradientBoostingClassifier(n_estimators=1, learning_rate=1)
+    model = fx.import_model(make_pipeline(FunctionTransformer(np.log), rejects_nan).fit(LINE, ABOVE))
     assert 0 < fx.model_oracle(model, [0.2]).counterexample([])[0] < 0.11
     with pytest.raises(fx.FormalXAIError, match=r"x0 = -1, but the pipeline's steps are defined only from 1.17"):
         fx.model_oracle(model, [-1.0])
@@ -62,7 +64,7 @@ def test_a_range_is_pulled_back_through_a_scaler():
 
 def test_numbers_that_the_model_takes_for_missing_are_not_left_out_unasked():
     model = make_pipeline(FunctionTransformer(np.sqrt), XGBClassifier(n_estimators=2)).fit(LINE, ABOVE)
-    with pytest.raises(fx.FormalXAIError, match=r"defined only from 0 .*domains"):
+    with pytest.raises(fx.FormalXAIError, match=r"has no bound, .* defined only from 0 .*domains"):
         fx.model_oracle(model, LINE[0])
     assert not fx.model_oracle(model, LINE[0], data=LINE).is_waxp([])
 
