@@ -70,7 +70,7 @@ def roots(masks: LeafMasks, start: Array, allowed: Array) -> tuple[Array, Array]
 
 def box_microseconds(masks: LeafMasks) -> float:
     """About what one box of a search takes. Budgets count work in these terms, and never by the clock."""
-    return (len(masks.first_word) + len(masks.special)) / 50 + masks.rows.shape[1] / 60
+    return (len(masks.first_word) + len(masks.special)) / 50 + len(masks.rows[0]) / 60
 
 
 def boxes_in(masks: LeafMasks, microseconds: float) -> int:

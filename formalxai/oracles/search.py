@@ -21,8 +21,10 @@ from formalxai.problems.problem import Problem
 # A search takes the tables of the whole ensemble, or builds those of the part that its region reaches.
 SMALL_NODES = 50_000  # up to here, always the whole
 LARGE_NODES = 400_000  # up to here, the whole for a moment first; beyond it, only for a region that reaches much of it
+HUGE_NODES = 2_000_000  # beyond this the whole takes too much memory, and such a region is halved instead
 _MOMENT = 1_000  # microseconds
 _FEW_LEAVES = 4_000  # a part that is quick to build
+_MANY_LEAVES = 200_000
 
 
 class SearchOracle(GridOracle):
@@ -122,11 +124,14 @@ class SearchOracle(GridOracle):
     ) -> Array | None:
         """With a finite `patience`, None proves nothing."""
         model, part, trees = self.grid.model, None, None
+        most_leaves = max(min(self._n_nodes // 8, _MANY_LEAVES), len(model.tree_margin))  # one point reaches so many
         for goal in goals:
             gaps = gaps_for(self.grid, goal)
             if trees is None or not np.array_equal(trees, gaps.trees):
                 trees = gaps.trees
-                part = subforest(model, trees, region, self._n_nodes // 8, deadline)
+                part = subforest(model, trees, region, most_leaves, deadline)
+            if part is None and self._n_nodes > HUGE_NODES:
+                return None if patience < np.inf else self._find_in_halves(goals, region, deadline)
             if part is None:
                 masks = masks_for(self.grid, goal, deadline)[0]
             elif np.maximum.reduceat(gaps.upper[part.leaves[:, 0]], part.first_leaf[:-1]).sum() < goal.low - gaps.base:
@@ -135,5 +140,18 @@ class SearchOracle(GridOracle):
                 masks = masks_of(model.nodes, part, gaps, deadline)
             search = GoalSearch(self.grid, prepare(self.grid, goal, masks, gaps.base, region, if_fixed))
             if (chosen := search.run(fixed, order, deadline, patience).cells) is not None:
+                return chosen
+        return None
+
+    def _find_in_halves(self, goals: list[Goal], region: Array, deadline: Deadline) -> Array | None:
+        """Halve the cells of the feature that is tested most, among those that have several."""
+        cells, every_feature = self.grid.cells, np.ones(self.n_features, bool)
+        n_tests = np.array([len(tests) for tests in self.grid.model.tests_by_feature])
+        feature = np.where(np.add.reduceat(region, cells.start[:-1], dtype=int) > 1, n_tests, -1).argmax()
+        for left_out in np.array_split(np.flatnonzero(region & (cells.feature == feature)), 2):
+            half = region.copy()
+            half[left_out] = False
+            chosen = self._find_in_part(goals, half, half, every_feature, self._column_order[:0], deadline)
+            if chosen is not None:
                 return chosen
         return None

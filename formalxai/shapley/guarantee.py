@@ -78,7 +78,7 @@ def check_reachable(epsilon: float, risk: float) -> None:
 
 def pilot_size(epsilon: float, risk: float) -> int:
     """A longer pilot bounds the variance more tightly. The total is least near this power of the worst case."""
-    return math.ceil(1.5 * permutations_needed(0.25, epsilon, MAIN * risk) ** (2 / 3))
+    return math.ceil(1.5 * math.cbrt(permutations_needed(0.25, epsilon, MAIN * risk)) ** 2)
 
 
 def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Report = unwatched) -> Scores:

@@ -45,7 +45,7 @@ def fit_hazard(orders: Array, n_free: Array, deadline: Deadline) -> Hazard:
     def loss(weights: Array) -> tuple[float, Array]:
         deadline.check()
         value, gradient = _loss(orders[:count], n_free[:count], weights)
-        return value + _RIDGE * weights @ weights, gradient + 2 * _RIDGE * weights
+        return value + _RIDGE * float(weights @ weights), gradient + 2 * _RIDGE * weights
 
     weights = minimize(loss, np.zeros(width + 1), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS}).x
     factors = np.exp(-np.nan_to_num(weights).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))

@@ -63,10 +63,14 @@ def test_real_domains_agree_with_a_point_in_every_cell(family, seed):
 
 
 @pytest.mark.parametrize("dense_bytes", [mask_building.DENSE_BYTES, 0])
-@pytest.mark.parametrize("nodes", [(10**9, 10**9), (0, 10**9), (0, 0)], ids=["whole", "both", "parts"])
+@pytest.mark.parametrize(
+    "nodes", [(1e9, 1e9, 1e9), (0, 1e9, 1e9), (0, 0, 1e9), (0, 0, 0)], ids=["whole", "both", "parts", "halves"]
+)
 def test_search_on_trees_of_many_words(monkeypatch, dense_bytes, nodes, seed):
     monkeypatch.setattr(mask_building, "DENSE_BYTES", dense_bytes)
-    for name, value in zip(("SMALL_NODES", "LARGE_NODES", "_MOMENT", "_FEW_LEAVES"), (*nodes, 1, 50), strict=True):
+    for name, value in zip(
+        ("SMALL_NODES", "LARGE_NODES", "HUGE_NODES", "_MOMENT", "_FEW_LEAVES"), (*nodes, 1, 50), strict=True
+    ):
         monkeypatch.setattr(search, name, value)
     rng, space = np.random.default_rng(seed), np.indices([4] * 7).reshape(7, -1).T.astype(float)
     data = rng.choice(space, 1_500)
