@@ -18,6 +18,7 @@ from formalxai.oracles.pivots_of_votes import VotingGame, VotingPivots
 from formalxai.problems.problem import Problem
 
 _MOST_CLOSE_CALLS = 65_536
+_CLOSE_FOR_A_CHECKER = 2  # it derives a slack of its own, so close calls count as this much wider on each side
 _MOST_STEPS = 256  # whole numbers that are tried from each end of a range
 
 
@@ -59,7 +60,8 @@ class LinearOracle(ModelOracle[LinearModel]):
 
     def ends_in_close_call(self, region: Space) -> bool:
         gaps = self._worst_case(region).terms.sum(axis=1) + self._intercepts
-        return bool((gaps >= self.low).any() and (gaps < self.high).all())
+        reach = _CLOSE_FOR_A_CHECKER * (self.high - self.low)
+        return bool((gaps >= self.low - reach).any() and (gaps < self.high).all())
 
     def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
         stays = fixed | (self.weights == 0)
