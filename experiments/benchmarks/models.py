@@ -29,7 +29,7 @@ def run(data: Path) -> Findings:
         ]
     )
     yield axps
-    yield Target("one AXp, ratio to Veritas in geometric mean", gmean(axps["ratio"]), at_least=10)
+    yield Target("one AXp, ratio to Veritas in geometric mean", gmean(axps["ratio"].dropna()), at_least=10)
     yield Target("AXps that differ from Veritas's", axps["differ"].sum(), at_most=0)
 
     cases = [
@@ -97,7 +97,7 @@ def measure_forest(path: Path | None, depth: int | None) -> dict[str, Any]:
 
 
 def _beside_veritas(path: Path, trees: int, depth: int) -> dict[str, Any]:
-    """Where Veritas runs out of time, the limit counts as its time, which flatters it."""
+    """Veritas's time, and the ratio, count only the instances that it finishes."""
     features, classes, rows = _data(path)
     fitted = boosted(features, classes, trees, depth)
     model, peer = fx.import_model(fitted), VeritasAxp(fitted, features)
@@ -105,10 +105,11 @@ def _beside_veritas(path: Path, trees: int, depth: int) -> dict[str, Any]:
         fx.model_oracle(model, features[classes == label][0]).is_waxp([])
     ours, mine = zip(*(timed(_axp, model, row, None) for row in rows), strict=True)
     theirs, others = zip(*(timed(peer, row, peer.predict(row), _PEER_LIMIT) for row in rows), strict=True)
+    finished = np.array([other is not None for other in others])
     return {
         "ours ms": 1e3 * np.mean(ours),
-        "Veritas ms": 1e3 * np.mean(theirs),
-        "ratio": gmean(np.divide(theirs, ours)),
+        "Veritas ms": 1e3 * np.mean(theirs, where=finished) if finished.any() else np.nan,
+        "ratio": gmean(np.divide(theirs, ours)[finished]) if finished.any() else np.nan,
         "Veritas timed out": others.count(None),
         "differ": sum(other is not None and other != axp for axp, other in zip(mine, others, strict=True)),
     }
