@@ -144,7 +144,7 @@ def _nested(tree: dict[str, Any], n_margins: int) -> dict[str, Any]:
     level = [{"value": value} for value in np.reshape(tree["leaf_values"], (-1, n_margins))]
     for split in reversed(tree["splits"] or ()):
         half = len(level) // 2
-        level = [{"split": split, "left": level[k], "right": level[half + k]} for k in range(half)]  # type: ignore[dict-item]
+        level = [{"split": split, "left": level[k], "right": level[half + k]} for k in range(half)]
     return level[0]
 
 

@@ -64,7 +64,7 @@ class Cutoff(ClassDecision):
 
     def contradicts(self, margins: Array, slack: Array, unit: float, predictions: Array) -> Array:
         (low, high), gaps = self._close_calls(slack), self._gap(margins)
-        return np.where(predictions == self.classes[self.cut.above], gaps < low, gaps >= high)
+        return np.asarray(np.where(predictions == self.classes[self.cut.above], gaps < low, gaps >= high))
 
     def clear_prediction(self, margins: Array, slack: float) -> Any:
         (low, high), gap = self._close_calls(slack), self._gap(margins)

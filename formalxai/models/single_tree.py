@@ -7,6 +7,7 @@ import numpy as np
 
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import Operator, similar_predictions
+from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import NO_MARGIN, Decision, Goal
 from formalxai.models.nodes import Nodes
 from formalxai.models.trees import Gaps, TreeEnsemble
@@ -20,10 +21,10 @@ class SingleTree(TreeEnsemble):
 
     is_exact = True
 
-    def deciding(self, decision: Decision) -> TreeEnsemble:
+    def deciding(self, decision: Decision) -> ImportedModel:
         """Its `outcomes` no longer hold, so it becomes an ensemble of one."""
         parts = {part.name: getattr(self, part.name) for part in fields(TreeEnsemble) if part.init}
-        return TreeEnsemble(**parts | {"decision": decision})
+        return TreeEnsemble(**parts).deciding(decision)
 
     def with_nodes(self, nodes: Nodes, origin: Array) -> TreeEnsemble:
         return replace(self, nodes=nodes, values=self.values[origin], outcomes=self.outcomes[origin])
