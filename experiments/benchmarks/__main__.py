@@ -6,14 +6,25 @@ from pathlib import Path
 import click
 from threadpoolctl import threadpool_limits
 
-from experiments.benchmarks import backends, catboost_models, growth, models, pairwise, rules, sample, startup
+from experiments.benchmarks import (
+    backends,
+    catboost_models,
+    default_models,
+    growth,
+    models,
+    pairwise,
+    rules,
+    sample,
+    sampler,
+    startup,
+)
 from experiments.benchmarks.measuring import Target
 from experiments.datasets import Unavailable
 from experiments.report import markdown
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (sample, growth, startup, backends, models, catboost_models, pairwise, rules)
+    for module in (sample, growth, startup, backends, models, default_models, sampler, catboost_models, pairwise, rules)
 }
 
 
