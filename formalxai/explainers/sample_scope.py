@@ -1,18 +1,27 @@
 """Rows' oracles on a sample: the data, or the data and what a guided search adds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.runtime import Deadline, row_seed
+from formalxai.core.runtime import CLOCK, Deadline, row_seed
 from formalxai.core.similarity import Similarity, require_tolerance
 from formalxai.core.tables import Table
-from formalxai.explainers.guided import GuidedSample
+from formalxai.explainers.guided.clock import RowClock, seconds_since
+from formalxai.explainers.guided.guide import Guide
+from formalxai.explainers.guided.learner import Learner
+from formalxai.explainers.guided.levels import DataValues
+from formalxai.explainers.guided.sample import GuidedSample, grow_together
 from formalxai.explainers.row_scores import Prepared
 from formalxai.models.black_box import BlackBox
+from formalxai.oracles.base import Population
 from formalxai.oracles.sample import SampleOracle
+
+_MOST_ROWS = 16  # that share calls of the model
+_CELLS_OF_A_BATCH = 1 << 27  # rows × budget × features, which bounds what their samples hold
+_SECONDS_OF_A_BATCH = 120  # of predicting; progress is shown only between batches
 
 
 class SampleRow(NamedTuple):
@@ -21,16 +30,25 @@ class SampleRow(NamedTuple):
 
 
 class SampleScope:
-    batch_size = 1
+    """With a `budget` of 0, the sample is the data alone."""
+
     releases_the_gil = False
 
     def __init__(self, black_box: BlackBox, data: Any, similarity: Similarity, budget: int) -> None:
         if black_box.is_regressor:
             require_tolerance(similarity)
         self._black_box, self._similarity, self._budget = black_box, similarity, budget
-        self.samples_each_row = budget > 0
         self._data = black_box.read(data, "data")
+        start = CLOCK.now()
         self._predictions = black_box.predict(self._data.values, self._data.schema)
+        self._seconds_per_point = seconds_since(start) / len(self._data)
+        self.samples_each_row = budget > 0
+        self.batch_size = 1
+        if self.samples_each_row:
+            self._values = DataValues(self._data)
+            by_memory = _CELLS_OF_A_BATCH / (budget * len(self._data.schema))
+            by_time = _SECONDS_OF_A_BATCH / (budget * self._seconds_per_point)
+            self.batch_size = max(1, int(min(by_memory, by_time, _MOST_ROWS)))
 
     def read(self, rows: Any, what: str) -> list[SampleRow]:
         table = self._black_box.read(rows, what, self._data.schema)
@@ -38,15 +56,28 @@ class SampleScope:
         return [SampleRow(table.take([row]), predictions[row]) for row in range(len(table))]
 
     def prepare(self, rows: Sequence[SampleRow], seed: int, time_limit: float | None) -> Iterator[Prepared]:
-        return (self._prepare(row.table, row.prediction, seed, Deadline(time_limit)) for row in rows)
+        self._black_box.check_unchanged()
+        if not self.samples_each_row:
+            for row in rows:
+                deadline = Deadline(time_limit)
+                yield Prepared(self._on_data(row), deadline)
+            return
+        samples = [self._start(row, seed, RowClock(time_limit)) for row in rows]
+        predict = partial(self._black_box.predict, schema=rows[0].table.schema)
+        grow_together(samples, predict, self._seconds_per_point)
+        while samples:
+            yield samples.pop(0).finish()
 
-    def _prepare(self, row: Table, prediction: Any, seed: int, deadline: Deadline) -> Prepared:
-        oracle = SampleOracle(self._data, self._predictions, row, prediction, similarity=self._similarity)
-        if not self._budget:
-            return Prepared(oracle, deadline)
-        sample = GuidedSample(self._black_box, self._data, self._predictions, oracle, row_seed(seed + 1, row.points(0)))
-        sample.grow(self._budget, sampling := Deadline(0.8 * deadline.seconds))
-        note = "The time limit cut the guided sample short. Raise the time limit." if sampling.remaining <= 0 else ""
-        rows = replace(self._data, values=np.vstack([row.values, sample.points]))
-        predictions = np.append(prediction, sample.predictions)
-        return Prepared(SampleOracle(rows, predictions, row, prediction, similarity=self._similarity), deadline, note)
+    def _on_data(self, row: SampleRow) -> SampleOracle:
+        oracle = SampleOracle(self._data, self._predictions, row.table, row.prediction, similarity=self._similarity)
+        oracle.population = Population(self._data, self._predictions, self._black_box)
+        return oracle
+
+    def _start(self, row: SampleRow, seed: int, clock: RowClock) -> GuidedSample:
+        with clock.running():
+            on_data = self._on_data(row)
+        rng = np.random.default_rng(row_seed(seed + 1, row.table.points(0)))
+        return GuidedSample(on_data, partial(self._guide, on_data, rng), self._budget, clock, rng)
+
+    def _guide(self, on_data: SampleOracle, rng: np.random.Generator, deadline: Deadline) -> Guide:
+        return Learner(on_data, self._data, self._values, self._budget, rng)

@@ -1,0 +1,1 @@
+"""Guided samples: counterexamples that are sought where they decide the scores, and that the model confirms."""
