@@ -148,7 +148,7 @@ class NuShapExplainer:
             raise InputError(misplaced, " is for ", _ON_MODEL, ". On a sample, the rows say what can occur.")
         else:
             budget = budget if sample == "guided" else 0
-            where = SampleScope(as_black_box(model), data, as_similarity(similarity), budget)
+            where = SampleScope(model, data, as_similarity(similarity), budget)
         self._run = RowRun(where, scorer, workers, time_limit)
 
     def __call__(self, X: Any) -> Attribution:

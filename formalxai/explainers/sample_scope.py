@@ -14,8 +14,9 @@ from formalxai.explainers.guided.guide import Guide
 from formalxai.explainers.guided.learner import Learner
 from formalxai.explainers.guided.levels import DataValues
 from formalxai.explainers.guided.sample import GuidedSample, grow_together
+from formalxai.explainers.guided.scouted import Trees
 from formalxai.explainers.row_scores import Prepared
-from formalxai.models.black_box import BlackBox
+from formalxai.importers.importing import Model, as_black_box
 from formalxai.oracles.base import Population
 from formalxai.oracles.sample import SampleOracle
 
@@ -34,7 +35,8 @@ class SampleScope:
 
     releases_the_gil = False
 
-    def __init__(self, black_box: BlackBox, data: Any, similarity: Similarity, budget: int) -> None:
+    def __init__(self, model: Model, data: Any, similarity: Similarity, budget: int) -> None:
+        black_box = as_black_box(model)
         if black_box.is_regressor:
             require_tolerance(similarity)
         self._black_box, self._similarity, self._budget = black_box, similarity, budget
@@ -46,6 +48,7 @@ class SampleScope:
         self.batch_size = 1
         if self.samples_each_row:
             self._values = DataValues(self._data)
+            self._trees = Trees.of(model, data, similarity)
             by_memory = _CELLS_OF_A_BATCH / (budget * len(self._data.schema))
             by_time = _SECONDS_OF_A_BATCH / (budget * self._seconds_per_point)
             self.batch_size = max(1, int(min(by_memory, by_time, _MOST_ROWS)))
@@ -80,4 +83,6 @@ class SampleScope:
         return GuidedSample(on_data, partial(self._guide, on_data, rng), self._budget, clock, rng)
 
     def _guide(self, on_data: SampleOracle, rng: np.random.Generator, deadline: Deadline) -> Guide:
+        if self._trees is not None and (guide := self._trees.guide(on_data, self._budget, rng, deadline)) is not None:
+            return guide
         return Learner(on_data, self._data, self._values, self._budget, rng)

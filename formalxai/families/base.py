@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from formalxai.core.domains import Space
 from formalxai.core.errors import Option, UnsupportedModelError
+from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
 from formalxai.oracles.on_model import ModelOracle, NearestSearch
+from formalxai.oracles.scouts import Scout
 from formalxai.problems.problem import Problem
 from formalxai.shapley.scores import Scores
 
@@ -28,6 +30,7 @@ class Family(ABC, Generic[Model]):
     name: ClassVar[str] = "model of this family"  # as in "A ... has no CNF"
     adds_up: ClassVar[bool] = False  # it has `pairwise`
     knows_players: ClassVar[bool] = False  # it has `players`
+    guides_samples: ClassVar[bool] = False  # it has `scout`
     adapters: ClassVar[dict[type, "Family[Any]"]] = {}
 
     def __init_subclass__(cls, model: type[ImportedModel]) -> None:
@@ -57,6 +60,10 @@ class Family(ABC, Generic[Model]):
     def plain_form(self, model: Model, schema: Schema, as_classes: bool) -> dict[str, Any]:
         """The model as a certificate holds it. `as_classes` asks that each distinct prediction be a class."""
         raise UnsupportedModelError(f"A {self.name} has no certificates.")
+
+    def scout(self, problem: Problem[Model], deadline: Deadline) -> Scout:
+        """What finds counterexamples for a guided sample, better than the model's predictions alone can."""
+        raise NotImplementedError
 
     def pairwise(self, model: Model, margin: int, rows: Array, references: Array) -> Scores:
         """For each pair, the exact Shapley values of one margin, and that margin at the reference."""

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from formalxai.core.domains import Space
+from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Schema
 from formalxai.counterfactuals.trees import nearest_in_trees
 from formalxai.families.base import Family
@@ -12,6 +13,8 @@ from formalxai.formulas.plain_forms import PlainForm, ensemble_form, single_tree
 from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.on_model import ModelOracle, NearestSearch
+from formalxai.oracles.pivots_of_trees import TreePivots
+from formalxai.oracles.scouts import ClimbingScout, Scout, SearchingScout
 from formalxai.oracles.search import SearchOracle
 from formalxai.oracles.tree import TreeOracle
 from formalxai.problems.grid import Grid
@@ -28,6 +31,7 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
     name = "tree ensemble"
     adds_up = True
     knows_players = True
+    guides_samples = True
 
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
         return SearchOracle(problem)
@@ -58,6 +62,11 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
     def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
         return ensemble_form(model, schema)
 
+    def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
+        oracle = SearchOracle(problem)
+        finder = cast(TreePivots | None, oracle.pivot_finder(deadline))
+        return ClimbingScout(finder) if finder is not None and finder.climbs else SearchingScout(oracle)
+
     def pairwise(self, model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
         return pairwise_scores(model, margin, rows, references)
 
@@ -79,6 +88,9 @@ class SingleTrees(Ensembles, model=SingleTree):
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
         """A path shows a CXp only where all its points are possible."""
         return SearchOracle(problem) if problem.impossible else TreeOracle(problem)
+
+    def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
+        return SearchingScout(TreeOracle(problem))
 
     def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
         return single_tree_form(cast(SingleTree, model), schema, as_classes)

@@ -25,8 +25,9 @@ class Levels:
     @classmethod
     def of(cls, values: list[Array], near: Neighbourhood) -> "Levels":
         """From the values of each feature."""
-        start = np.cumsum([0, *map(len, values)])
-        return cls(np.concatenate(values), start, _dissimilar(values, near))
+        differences = near.differences(side_by_side(values, near.instance))
+        differs = [differences[: len(own), j] for j, own in enumerate(values)]
+        return cls(np.concatenate(values), np.cumsum([0, *map(len, values)]), np.concatenate(differs))
 
     @cached_property
     def counts(self) -> Array:
@@ -104,10 +105,9 @@ def _spread_over(distinct: Array, counts: Array, count: int) -> Array:
     return np.append(distinct[chosen], distinct[~is_number])
 
 
-def _dissimilar(values: list[Array], near: Neighbourhood) -> Array:
-    """For all values in turn, whether the instance's is not similar. Short columns are filled up with the instance."""
-    counts = np.array([len(own) for own in values])
-    points = np.tile(near.instance, (counts.max(), 1))
+def side_by_side(values: list[Array], instance: Array) -> Array:
+    """Points that hold the values of each feature from the first row on, and the instance's own below them."""
+    points = np.tile(instance, (max(map(len, values)), 1))
     for j, own in enumerate(values):
         points[: len(own), j] = own
-    return np.asarray(near.differences(points).T[np.arange(counts.max()) < counts[:, None]])
+    return points

@@ -1,8 +1,6 @@
 """The counterexamples of one row that the model has confirmed, and the pivots that they give.
 
-Here a permutation is an *order* in which features are set free. Its *n_free* is the least number of its first features
-that can change the prediction, and the last of those is its pivot. That is the pivot of the reverse permutation, in
-which features are fixed, so both have the same frequencies.
+Orders, their pivots and `n_free` are as in `oracles.pivots`: features are freed, until the prediction can change.
 """
 
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from formalxai.core.bitsets import minimal, pack, unpack
 from formalxai.core.compiled import ALL, ZERO, compiled, trailing_zeros
 from formalxai.core.schema import Array
 
-_FRONT = 2048  # the smallest sets, which give nearly every known pivot
+FRONT = 2048  # the smallest sets, which give nearly every known pivot
 _MOST_POINTS, _MOST_CELLS = 1 << 16, 1 << 25
 
 
@@ -58,7 +56,7 @@ class Pool:
         self._parts.append(found)
         self._room -= len(found.sets)
         sets, codes = np.vstack([found.sets, self._front_sets]), np.vstack([found.codes, self._front_codes])
-        smallest = minimal(sets, capped=True)[:_FRONT]
+        smallest = minimal(sets, capped=True)[:FRONT]
         self._front_sets, self._front_codes = sets[smallest], codes[smallest]
         self._lacking = self._by_feature()
 
@@ -71,7 +69,7 @@ class Pool:
 
     def draw(self, count: int, rng: np.random.Generator) -> Known:
         """So many random orders."""
-        orders = rng.permuted(np.tile(np.arange(self._width, dtype=np.int32), (count, 1)), axis=1)
+        orders = rng.permuted(np.tile(np.arange(self._width), (count, 1)), axis=1)
         if self.is_empty:
             return Known(orders, np.full(count, self._width + 1), np.zeros(orders.shape, self._front_codes.dtype))
         n_free, which = _last_unhit(self._lacking, orders)

@@ -1,0 +1,164 @@
+"""The guide for a model whose trees can be imported: they show where the counterexamples are."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from formalxai.core.containers import open_table
+from formalxai.core.domains import Space
+from formalxai.core.errors import InputError, LimitError, UnsupportedModelError
+from formalxai.core.runtime import Deadline, WorkLimit
+from formalxai.core.schema import Array, Schema
+from formalxai.core.similarity import Neighbourhood, Similarity
+from formalxai.core.tables import Table, read_table
+from formalxai.explainers.guided.guide import Guide, pivot_counts
+from formalxai.explainers.guided.levels import Levels, side_by_side
+from formalxai.explainers.guided.pool import FRONT, Pool
+from formalxai.families import family_of
+from formalxai.importers.importing import Model, as_black_box, import_model
+from formalxai.models.base import ImportedModel
+from formalxai.oracles.sample import SampleOracle
+from formalxai.oracles.scouts import Scout
+from formalxai.problems.grid import Grid
+from formalxai.problems.problem import Problem
+
+_REFUSALS = (UnsupportedModelError, LimitError, InputError)  # of the import; the black box may still serve
+_MICROSECONDS_OF_A_PREDICTION = 200  # the search that one unit of the budget pays for
+_LEAST_MICROSECONDS = 200_000
+_FIRST_ROUND, _ROUNDS = 8, 16
+_LARGEST_ROUND, _CELLS_OF_A_ROUND = 4096, 1 << 20
+_SHRUNK = 0.5
+_NEARLY_COMPLETE = 0.02
+_MOST_DECIMALS = 8
+
+
+@dataclass(frozen=True)
+class Trees:
+    """An import, and the feature space that the data spans. The import has codes of its own."""
+
+    model: ImportedModel
+    schema: Schema
+    space: Space
+    similarity: Similarity
+
+    @classmethod
+    def of(cls, model: Model, data: Any, similarity: Similarity) -> Self | None:
+        """None for a model that has to stay a black box."""
+        if not as_black_box(model).is_estimator:
+            return None
+        try:
+            imported = import_model(model)
+            if not family_of(imported).guides_samples:
+                return None
+            table = imported.read(data, "data")
+        except _REFUSALS:
+            return None
+        return cls(imported, table.schema, Space.observed(table), similarity)
+
+    def guide(self, on_data: SampleOracle, budget: int, rng: np.random.Generator, deadline: Deadline) -> Guide | None:
+        """None for a row that the import does not cover."""
+        try:
+            row = self._coded(on_data.near)
+            problem = Problem(self.model, row, self.space, self.similarity)
+            scout = family_of(self.model).scout(problem, deadline)
+            levels = _levels_of_cells(scout.grid, on_data.near)
+        except _REFUSALS:
+            return None
+        return Scouted(scout, levels, on_data, budget, rng)
+
+    def _coded(self, near: Neighbourhood) -> Table:
+        contents = open_table(near.schema.decode(near.instance[None].copy()), "The row")
+        row = self.model.code(contents, "The row", self.schema, conform=False).table
+        self.model.check_accepts(row.points(), row.schema, "The row")
+        return row
+
+
+class Scouted(Guide):
+    """Its levels are the cells. It ends after as many orders as the budget has predictions, or when its work is spent."""
+
+    def __init__(
+        self, scout: Scout, levels: Levels, on_data: SampleOracle, budget: int, rng: np.random.Generator
+    ) -> None:
+        self._scout, self.levels, self._rng = scout, levels, rng
+        width = on_data.n_features
+        self._code_type = np.min_scalar_type(levels.counts.max())
+        self.pool = Pool(on_data.sets[:FRONT], np.zeros((len(on_data.sets[:FRONT]), width), self._code_type))
+        self._work_left = float(max(_MICROSECONDS_OF_A_PREDICTION * budget, _LEAST_MICROSECONDS))
+        self._work_of_a_round = self._work_left / _ROUNDS
+        self._orders_left, self._size = budget, _FIRST_ROUND
+        self._largest = max(1, min(_LARGEST_ROUND, _CELLS_OF_A_ROUND // width))
+        self._counts = np.zeros(width)  # of pivots
+        self._lowered = 1.0  # the share of the last round's known pivots that the scout bettered
+
+    def propose(self, most: int, deadline: Deadline) -> Array | None:
+        if self._orders_left and (cells := self._scout.every_counterexample(deadline)) is not None:
+            self._orders_left, self._lowered = 0, 0.0
+            return self._codes(cells[:most]) if len(cells) else None
+        while self._orders_left > 0 and self._work_left > 0:
+            cells = self._round(min(self._size, self._orders_left, most), deadline)
+            if len(cells):
+                return self._codes(cells)
+        return None
+
+    def learn(self, codes: Array, changed: Array, deadline: Deadline) -> None:
+        """The trees have said already what the model says."""
+
+    def estimate(self, deadline: Deadline) -> Array | None:
+        if self._lowered < _NEARLY_COMPLETE or not self._counts.any():
+            return None
+        return np.asarray(self._counts / self._counts.sum())
+
+    def _round(self, size: int, deadline: Deadline) -> Array:
+        known, meter = self.pool.draw(size, self._rng), WorkLimit(deadline)
+        n_free = known.n_free.copy()
+        cells = self._scout.counterexamples(known.orders, n_free, meter)
+        self._counts += pivot_counts(known, n_free)
+        cells = cells[n_free < known.n_free]
+        self._lowered = len(cells) / size
+        self._shrink(cells[: int(_SHRUNK * len(cells))], meter)
+        self._orders_left -= size
+        self._work_left -= meter.spent
+        affordable = size * self._work_of_a_round / max(meter.spent, 1)
+        self._size = max(1, int(min(4 * size, affordable, self._largest)))
+        return cells
+
+    def _shrink(self, cells: Array, deadline: Deadline) -> None:
+        """Search again, in place, among the features that a counterexample moves, the commoner pivots first."""
+        moved = ~self._scout.grid.allowed[1][cells]
+        strength = (self._counts + 1) * self._rng.exponential(size=cells.shape)
+        orders = np.argsort(-np.where(moved, strength, 0), axis=1, kind="stable")
+        n_free = moved.sum(axis=1)
+        smaller = self._scout.counterexamples(orders, n_free, deadline)
+        is_smaller = n_free < moved.sum(axis=1)
+        cells[is_smaller] = smaller[is_smaller]
+
+    def _codes(self, cells: Array) -> Array:
+        return np.asarray(cells - self.levels.start[:-1]).astype(self._code_type)
+
+
+def _levels_of_cells(grid: Grid, near: Neighbourhood) -> Levels:
+    """A value in each cell, in the sample's codes. It is similar to the instance's wherever the cell allows that."""
+    problem, cells = grid.problem, grid.cells
+    is_open, low, high = np.where(grid.allowed[1], cells.ranges(problem.fixed), cells.ranges(problem.free))
+    values = np.where(is_open, _plain_numbers(low, high), problem.instance[cells.feature])
+    ours = problem.schema.decode(side_by_side(np.split(values, cells.start[1:-1]), problem.instance))
+    theirs = read_table(ours, "The sample", like=near.schema).points()
+    by_feature = []
+    for j, column in enumerate(near.schema.columns):
+        own = theirs[: cells.start[j + 1] - cells.start[j], j]
+        if column.categories is not None:  # the sample keeps to the categories that it knows
+            own[own >= len(column.categories)] = near.instance[j]
+        own[grid.home[j] - cells.start[j]] = near.instance[j]
+        by_feature.append(own)
+    return Levels.of(by_feature, near)
+
+
+def _plain_numbers(low: Array, high: Array) -> Array:
+    """In each range, a number of few decimals."""
+    numbers = low
+    with np.errstate(invalid="ignore"):
+        for decimals in range(_MOST_DECIMALS, -1, -1):
+            rounded = np.round(low / 2 + high / 2, decimals)
+            numbers = np.where((low <= rounded) & (rounded <= high), rounded, numbers)
+    return numbers
