@@ -42,7 +42,7 @@ class Family(ABC, Generic[Model]):
         """The family's own, quickest oracle."""
 
     def sat_oracle(self, problem: Problem[Model]) -> ModelOracle[Model]:
-        raise UnsupportedModelError(f"A {self.name} has no CNF. Use ", Option("backend", "auto"), ".")
+        raise UnsupportedModelError(f"A {self.name} has no CNF. Use ", Option("backend", "smt"), " or the default.")
 
     def smt_oracle(self, problem: Problem[Model], backend: str) -> ModelOracle[Model]:
         raise UnsupportedModelError(f"A {self.name} has no SMT formula. Use ", Option("backend", "auto"), ".")

@@ -15,7 +15,7 @@ from formalxai.oracles.on_model import GridOracle
 from formalxai.oracles.pivots_of_trees import TreePivots
 
 _DRAWS_TO_TUNE = 128
-_RESTART_MICROSECONDS = 300  # what restarts may add to a draw
+_RESTART_MICROSECONDS = 150  # what restarts may add to a draw
 _PATIENCE = 100_000  # microseconds of one search
 
 

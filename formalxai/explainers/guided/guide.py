@@ -26,7 +26,7 @@ class Guide(ABC):
 
     @abstractmethod
     def estimate(self, deadline: Deadline) -> Array | None:
-        """The scores that the guide expects on the model, or None if the pool's own are as good."""
+        """How often each feature is the model's pivot in some random orders, or None if the pool is nearly complete."""
 
 
 def pivot_counts(known: Known, n_free: Array) -> Array:

@@ -22,7 +22,7 @@ _MIXED, _VARIED = 0.03, 0.12  # the shares of a later round that do without it
 _SHRUNK, _MUTATED = 0.6, 0.12
 _REPLAYS, _FEWEST_BATCHES = 20, 40  # how often training sees as many points as the round had
 _CELLS_OF_A_SLICE = 1 << 16  # between looks at the deadline
-_DRAWS_OF_ESTIMATE = 30_000
+_DRAWS_OF_ESTIMATE, _STAGES, _LAST_REPLAYS = 48_000, 12, 10
 _NEARLY_COMPLETE = 0.02
 _AIM_OF_ESTIMATE = -0.3  # the surrogate finds a little less than the model allows
 
@@ -63,24 +63,31 @@ class Learner(Guide):
         self._codes[places], self._changed[places] = codes, changed
         self._asked += len(codes)
         self._success = float(changed.mean())
-        n_batches = max(_FEWEST_BATCHES, _REPLAYS * len(codes) // BATCH)
-        batches = self._rng.integers(min(self._asked, len(self._codes)), size=(n_batches, BATCH))
-        step = max(1, _CELLS_OF_A_SLICE // len(self.levels.values))
-        for start in range(0, n_batches, step):
-            deadline.check()
-            self._surrogate.fit(self._codes, self._changed, batches[start : start + step])
+        self._train(max(_FEWEST_BATCHES, _REPLAYS * len(codes) // BATCH), deadline)
 
     def estimate(self, deadline: Deadline) -> Array | None:
         if self._success < _NEARLY_COMPLETE or self._asked <= _OPENING:
             return None
+        # The surrogate goes on training between the stages, so that the errors of its passing states cancel.
         counts = np.zeros(len(self.levels.counts))
-        for size in self._slices(_DRAWS_OF_ESTIMATE, deadline):
-            known = self.pool.draw(size, self._rng)
-            n_free = self._surrogate.climb(
-                known.orders, known.n_free, np.full(size, _AIM_OF_ESTIMATE), np.zeros(size, bool)
-            ).n_free
-            counts += pivot_counts(known, n_free)
-        return np.asarray(counts / counts.sum())
+        for _ in range(_STAGES):
+            self._train(_LAST_REPLAYS * self._n_remembered // (_STAGES * BATCH), deadline)
+            for size in self._slices(min(4 * self._asked, _DRAWS_OF_ESTIMATE) // _STAGES, deadline):
+                known, aims = self.pool.draw(size, self._rng), np.full(size, _AIM_OF_ESTIMATE)
+                climbs = self._surrogate.climb(known.orders, known.n_free, aims, np.zeros(size, bool))
+                counts += pivot_counts(known, climbs.n_free)
+        return counts
+
+    @property
+    def _n_remembered(self) -> int:
+        return min(self._asked, len(self._codes))
+
+    def _train(self, n_batches: int, deadline: Deadline) -> None:
+        step = max(1, _CELLS_OF_A_SLICE // len(self.levels.values))
+        for start in range(0, n_batches, step):
+            deadline.check()
+            batches = self._rng.integers(self._n_remembered, size=(min(step, n_batches - start), BATCH))
+            self._surrogate.fit(self._codes, self._changed, batches)
 
     def _slices(self, total: int, deadline: Deadline) -> Iterator[int]:
         step = max(1, _CELLS_OF_A_SLICE // len(self.levels.counts))
@@ -92,16 +99,15 @@ class Learner(Guide):
         """Some of the free features from a row that predicts otherwise, and a few at random."""
         donors = self._rng.choice(self._donors, len(known.orders))
         is_taken = self._some(known, 1.0) | (self._rng.random((len(donors), 1)) < 0.25)
-        is_free = _first(known.orders, known.n_free - 1)
         codes = np.where(self._some(known, 1.0 if self.pool.is_empty else 0.2), self._random(known), donors)
-        return np.where(is_free & is_taken, codes, np.uint8(0))
+        return self._before_pivot(known, np.where(is_taken, codes, np.uint8(0)))
 
     def _varied(self, known: Known) -> Array:
         """The known counterexample without its pivot, and with some of the free features moved."""
         codes = np.where(self._rng.random((len(known.orders), 1)) < 0.5, self._climb(known).codes, known.codes)
         codes = np.where(known.codes != 0, known.codes, codes)
         codes = np.where(self._some(known, _MUTATED), self._random(known), codes)
-        return np.where(_first(known.orders, known.n_free - 1), codes, np.uint8(0))
+        return self._before_pivot(known, codes)
 
     def _hopeful(self, known: Known) -> Array:
         """Points about as likely to change the prediction as not, which teach the most, with a few levels at random.
@@ -119,6 +125,11 @@ class Learner(Guide):
         count = len(known.orders)
         aims, shrink = self._rng.standard_normal(count), self._rng.random(count) < _SHRUNK
         return self._surrogate.climb(known.orders, known.n_free - 1, aims, shrink)
+
+    def _before_pivot(self, known: Known, codes: Array) -> Array:
+        """Send the known pivot and all features after it back to the instance, unless they are similar to it."""
+        may_stay = _first(known.orders, known.n_free - 1) | ~self.levels.differences(codes)
+        return np.where(may_stay, codes, np.uint8(0))
 
     def _some(self, known: Known, most: float) -> Array:
         """For each order, a random share of the features, from none up to `most`."""

@@ -9,7 +9,7 @@ from formalxai.core.schema import Array
 from formalxai.core.similarity import Neighbourhood
 from formalxai.core.tables import Table
 
-_LEVELS_IN_ALL = 800  # about as many as the default budget can tell apart
+_LEVELS_IN_ALL = 1000  # about as many as the default budget can tell apart
 _FEWEST_LEVELS, _MOST_LEVELS = 8, 64  # of a numeric feature that has so many values
 _MOST_CATEGORIES = 200
 
@@ -101,7 +101,8 @@ def _spread_over(distinct: Array, counts: Array, count: int) -> Array:
     if is_number.sum() <= count:
         return distinct
     weights = np.cumsum(np.sqrt(counts[is_number]))
-    chosen = np.searchsorted(weights, np.linspace(weights[0], weights[-1], count))
+    shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2  # closer together in the tails, where models are roughest
+    chosen = np.searchsorted(weights, np.interp(shares, [0, 1], weights[[0, -1]]))
     return np.append(distinct[chosen], distinct[~is_number])
 
 

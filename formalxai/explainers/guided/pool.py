@@ -47,9 +47,13 @@ class Pool:
         return not len(self._front_sets)
 
     @property
+    def has_empty_set(self) -> bool:
+        """Then no set of features is sufficient, and no further point can change that."""
+        return not self.is_empty and not self._front_sets[0].any()
+
+    @property
     def is_closed(self) -> bool:
-        """Whether it is full, or shows that no set of features is sufficient, which no further point can change."""
-        return self._room <= 0 or not (self.is_empty or self._front_sets[0].any())
+        return self._room <= 0 or self.has_empty_set
 
     def add(self, found: Counterexamples) -> None:
         found = found.take(_distinct(found.sets))

@@ -77,10 +77,9 @@ class GuidedSample:
                 self._close_round(self._guide)
         if self._guide is not None and (found := self._guide.pool.counterexamples()) is not None:
             with self._working(_BALANCED_BY) as deadline:
-                if (expected := self._guide.estimate(deadline)) is not None:
-                    found = found.take(balanced(self._on_data.sets, found.sets, expected, self._rng, deadline))
+                if not self._guide.pool.has_empty_set and (pivots := self._guide.estimate(deadline)) is not None:
+                    found = found.take(balanced(self._on_data.sets, found.sets, pivots, self._rng, deadline))
             with self._clock.running():
-                check_predictions(found.predictions, found.predictions[0], oracle.near.similarity)
                 oracle = GuidedOracle(self._on_data, self._guide.levels, found)
         return Prepared(oracle, self._clock.deadline(), _CUT_SHORT if self._is_cut_short else "")
 
@@ -97,6 +96,7 @@ class GuidedSample:
         codes, changed = self._round[: len(predictions)], ~self._on_data.keeps_prediction(predictions)
         self._round, self._answers = self._round[:0], []
         if changed.any():
+            check_predictions(predictions[changed], predictions[changed][0], self._on_data.near.similarity)
             sets = pack(guide.levels.differences(codes[changed]))
             guide.pool.add(Counterexamples(codes[changed], predictions[changed], sets))
         return codes, changed

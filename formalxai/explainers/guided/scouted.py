@@ -28,7 +28,8 @@ _MICROSECONDS_OF_A_PREDICTION = 200  # the search that one unit of the budget pa
 _LEAST_MICROSECONDS = 200_000
 _FIRST_ROUND, _ROUNDS = 8, 16
 _LARGEST_ROUND, _CELLS_OF_A_ROUND = 4096, 1 << 20
-_SHRUNK = 0.5
+_MOST_ORDERS = 30_000  # beyond it, the balance is less exact than the estimate
+_SHRUNK = 0.5  # the share of counterexamples; the balance needs both small and large ones
 _NEARLY_COMPLETE = 0.02
 _MOST_DECIMALS = 8
 
@@ -75,7 +76,7 @@ class Trees:
 
 
 class Scouted(Guide):
-    """Its levels are the cells. It ends after as many orders as the budget has predictions, or when its work is spent."""
+    """Its levels are the cells. An order costs at most one prediction, and the budget also bounds the work."""
 
     def __init__(
         self, scout: Scout, levels: Levels, on_data: SampleOracle, budget: int, rng: np.random.Generator
@@ -86,7 +87,7 @@ class Scouted(Guide):
         self.pool = Pool(on_data.sets[:FRONT], np.zeros((len(on_data.sets[:FRONT]), width), self._code_type))
         self._work_left = float(max(_MICROSECONDS_OF_A_PREDICTION * budget, _LEAST_MICROSECONDS))
         self._work_of_a_round = self._work_left / _ROUNDS
-        self._orders_left, self._size = budget, _FIRST_ROUND
+        self._orders_left, self._size = min(budget, _MOST_ORDERS), _FIRST_ROUND
         self._largest = max(1, min(_LARGEST_ROUND, _CELLS_OF_A_ROUND // width))
         self._counts = np.zeros(width)  # of pivots
         self._lowered = 1.0  # the share of the last round's known pivots that the scout bettered
@@ -107,7 +108,7 @@ class Scouted(Guide):
     def estimate(self, deadline: Deadline) -> Array | None:
         if self._lowered < _NEARLY_COMPLETE or not self._counts.any():
             return None
-        return np.asarray(self._counts / self._counts.sum())
+        return self._counts
 
     def _round(self, size: int, deadline: Deadline) -> Array:
         known, meter = self.pool.draw(size, self._rng), WorkLimit(deadline)

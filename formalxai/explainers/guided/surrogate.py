@@ -13,7 +13,7 @@ from formalxai.core.schema import Array
 from formalxai.explainers.guided.levels import Levels
 
 _F = np.float32
-UNITS = 32
+_UNITS = 32
 BATCH = 256
 _RATE, _DECAY = _F(0.018), _F(0.999)
 _PACE_OF_SQUARES, _DAMPING = _F(0.02), _F(0.3)  # of RMSProp
@@ -66,13 +66,13 @@ class Surrogate:
 
     def __init__(self, levels: Levels, is_ordered: Array, rng: np.random.Generator) -> None:
         self._layout = _layout(levels, is_ordered)
-        steps = 0.03 * rng.standard_normal((len(levels.values) + 3, UNITS), _F)
-        steps[BIAS] = rng.normal(0.3, 0.3, UNITS)
-        steps[OUTPUT] = np.resize([0.3, -0.3], UNITS)
+        steps = 0.03 * rng.standard_normal((len(levels.values) + 3, _UNITS), _F)
+        steps[BIAS] = rng.normal(0.3, 0.3, _UNITS)
+        steps[OUTPUT] = np.resize([0.3, -0.3], _UNITS)
         steps[OFFSET] = -3
         self._weights = Weights(steps, np.full_like(steps, 0.01), steps.copy())
         self._effects = np.zeros_like(steps)
-        self._scratch = Scratch(np.zeros_like(steps), np.zeros(UNITS, _F), np.zeros(len(levels.counts), np.int64))
+        self._scratch = Scratch(np.zeros_like(steps), np.zeros(_UNITS, _F), np.zeros(len(levels.counts), np.int64))
         _add_up(self._layout, steps, self._effects)
 
     def fit(self, codes: Array, changed: Array, batches: Array) -> None:
