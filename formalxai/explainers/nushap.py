@@ -49,9 +49,10 @@ class NuShapExplainer:
         "model" proves sufficiency over the whole feature space, and is the default for a fitted estimator. "sample"
         decides it on a sample of points alone, works for any model, and is the default for a function.
     sample : {"guided", "data"}
-        On a sample: search for more counterexamples where they matter, or take `data` alone.
+        On a sample: search for more counterexamples where they matter, or take `data` alone. Trees that can be
+        imported guide the search, and the model's own `predict` confirms every point.
     budget : int
-        The predictions that a guided sample may spend on a row.
+        The predictions that a guided sample may spend on a row. Rows share their calls of `predict`.
     backend : {"auto", "search", "sat", "smt", "cvc5"}
         What proves sufficiency on the model. "auto" is the compiled search; the solvers are far slower.
     domains : mapping, optional

@@ -14,6 +14,8 @@ from formalxai.core.tables import Table
 from formalxai.explainers.records import KeptRows
 from formalxai.explainers.row_scores import Prepared, RowScorer, RowScores, Scope, gather
 
+_WORKERS_OF_A_CLUSTER = 32  # a guess
+
 
 @dataclass(frozen=True)
 class RowRun:
@@ -28,7 +30,7 @@ class RowRun:
         """A row without an answer is not kept, so a later run tries it again."""
         found = {row: restored(parts["scores"], rows[row].table) for row, parts in kept.load().items()}
         waiting = [row for row in range(len(rows)) if row not in found]
-        batches = _batches(waiting, self.scope.batch_size, growing=kept.keeps)
+        batches = _batches(waiting, batch_size(self.scope, len(waiting), self.workers), growing=kept.keeps)
         tasks = [[rows[row] for row in batch] for batch in batches]
 
         def done(position: int, results: list[RowScores]) -> None:
@@ -59,6 +61,12 @@ class RowRun:
             seconds.append(CLOCK.now() - begun)
         share = (CLOCK.now() - start - sum(seconds)) / len(rows)
         return [changed(row, seconds=own + share) for row, own in zip(found, seconds, strict=True)]
+
+
+def batch_size(scope: Scope, n_rows: int, workers: Workers) -> int:
+    """As many rows as the scope likes together, as long as every worker gets some."""
+    n_workers = workers.threads if workers.scheduler is None else _WORKERS_OF_A_CLUSTER
+    return min(scope.batch_size, -(-n_rows // n_workers))
 
 
 def gather_labelled(rows: Sequence[RowScores], labels: Array | None) -> Attribution:

@@ -14,7 +14,7 @@ from formalxai.models.single_tree import SingleTree
 from formalxai.models.trees import TreeEnsemble
 from formalxai.oracles.on_model import ModelOracle, NearestSearch
 from formalxai.oracles.pivots_of_trees import TreePivots
-from formalxai.oracles.scouts import ClimbingScout, Scout, SearchingScout
+from formalxai.oracles.scouts import ClimbingScout, Scout
 from formalxai.oracles.search import SearchOracle
 from formalxai.oracles.tree import TreeOracle
 from formalxai.problems.grid import Grid
@@ -65,7 +65,7 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
     def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
         oracle = SearchOracle(problem)
         finder = cast(TreePivots | None, oracle.pivot_finder(deadline))
-        return ClimbingScout(finder) if finder is not None and finder.climbs else SearchingScout(oracle)
+        return ClimbingScout(finder) if finder is not None and finder.climbs else Scout(oracle)
 
     def pairwise(self, model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
         return pairwise_scores(model, margin, rows, references)
@@ -90,7 +90,7 @@ class SingleTrees(Ensembles, model=SingleTree):
         return SearchOracle(problem) if problem.impossible else TreeOracle(problem)
 
     def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
-        return SearchingScout(TreeOracle(problem))
+        return Scout(TreeOracle(problem))
 
     def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
         return single_tree_form(cast(SingleTree, model), schema, as_classes)

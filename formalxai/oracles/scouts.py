@@ -1,9 +1,9 @@
 """Counterexamples of a tree model with no promise to find them all, which is what a guided sample needs.
 
-Orders and `n_free` are as in `pivots`. A counterexample is given as a cell for each feature.
+Orders and `n_free` are as in `pivots`. A counterexample is given as a cell for each feature. Work is reported to
+the deadline, and only that count, never the clock, decides when to give up.
 """
 
-from abc import ABC, abstractmethod
 from contextlib import suppress
 
 import numpy as np
@@ -15,15 +15,20 @@ from formalxai.oracles.on_model import GridOracle
 from formalxai.oracles.pivots_of_trees import TreePivots
 
 _DRAWS_TO_TUNE = 128
-_RESTART_MICROSECONDS = 150  # what restarts may add to a draw
-_PATIENCE = 100_000  # microseconds of one search
+
+# In microseconds of work:
+_RESTARTS = 150  # what they may add to a draw
+_PATIENCE, _PATIENCE_AFTER_CLIMBING = 100_000, 2_000  # with one search
+_LEAST_SEARCHING = 10_000  # after each batch of climbs
+_LOOK_UP, _SET_UP = 20, 100  # of a search
 
 
-class Scout(ABC):
-    """It belongs to one row, and reports its work to the deadline."""
+class Scout:
+    """It asks the oracle's own search, and gives up where that takes long. It belongs to one row."""
 
-    def __init__(self, oracle: GridOracle) -> None:
-        self._oracle, self.grid = oracle, oracle.grid
+    def __init__(self, oracle: GridOracle, patience: float = _PATIENCE) -> None:
+        self._oracle, self.grid, self._patience = oracle, oracle.grid, patience
+        self._fruitless = pack(np.zeros((1, oracle.n_features), bool))  # free sets with which nothing was found
 
     def every_counterexample(self, deadline: Deadline) -> Array | None:
         """One for each CXp, if those are known in advance."""
@@ -35,54 +40,52 @@ class Scout(ABC):
             cells.append(self._oracle.find_cells(~free, deadline, None))
         return np.array(cells, np.int64).reshape(len(sets), self._oracle.n_features)
 
-    @abstractmethod
     def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
         """Lower `n_free` in place, and give the counterexample of each order for which it is lowered."""
-
-
-class ClimbingScout(Scout):
-    """By local search, which proves nothing and so stays quick where proofs are out of reach."""
-
-    def __init__(self, finder: TreePivots) -> None:
-        super().__init__(finder.oracle)
-        self._finder = finder
-        self._is_tuned = False
-
-    def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
-        cells = self._finder.counterexamples(orders, n_free, deadline)
-        if not self._is_tuned and len(orders) >= _DRAWS_TO_TUNE:
-            # Nothing is settled, so take every guess for a miss.
-            hoped = np.maximum(n_free[:_DRAWS_TO_TUNE] - 1, 1)
-            self._finder = self._finder.tuned(orders[:_DRAWS_TO_TUNE], hoped, _RESTART_MICROSECONDS, deadline)
-            self._is_tuned = True
+        cells = np.tile(self.grid.home, (len(orders), 1))
+        self._search(orders, n_free, cells, np.inf, deadline)
         return cells
 
-
-class SearchingScout(Scout):
-    """By the oracle's own search, which is given up when it takes long. It suits a forest too large to climb in."""
-
-    def __init__(self, oracle: GridOracle) -> None:
-        super().__init__(oracle)
-        self._fruitless = pack(np.zeros((1, oracle.n_features), bool))  # free sets with which nothing was found
-
-    def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
-        cells = np.tile(self.grid.home, (len(orders), 1))
+    def _search(self, orders: Array, n_free: Array, cells: Array, most_work: float, deadline: Deadline) -> None:
+        meter = WorkLimit(deadline)
         for draw, order in enumerate(orders):
-            while n_free[draw] > 1 and (found := self._find(order, n_free[draw] - 1, deadline)) is not None:
+            if meter.spent > most_work:
+                return
+            while n_free[draw] > 1 and (found := self._find(order, n_free[draw] - 1, meter)) is not None:
                 cells[draw] = found
                 n_free[draw] = 1 + np.flatnonzero(~self.grid.allowed[1][found[order]]).max(initial=-1)
-        return cells
 
     def _find(self, order: Array, size: int, deadline: Deadline) -> Array | None:
         deadline.check()
+        deadline.spend(_LOOK_UP)
         fixed = np.ones(len(order), bool)
         fixed[order[:size]] = False
         free = pack(~fixed[None])
         if not (free & ~self._fruitless).any(axis=1).all():
             return None
+        deadline.spend(_SET_UP)
         with suppress(OutOfWorkError):
-            cells = self._oracle.find_cells(fixed, WorkLimit(deadline, _PATIENCE), order[::-1].copy())
+            cells = self._oracle.find_cells(fixed, WorkLimit(deadline, self._patience), order[::-1].copy())
             if cells is not None:
                 return cells
         self._fruitless = np.vstack([self._fruitless, free])
         return None
+
+
+class ClimbingScout(Scout):
+    """Local search, which stays quick where proofs are out of reach. A little real search finds what it overlooks."""
+
+    def __init__(self, finder: TreePivots) -> None:
+        super().__init__(finder.oracle, _PATIENCE_AFTER_CLIMBING)
+        self._finder = finder
+        self._is_tuned = False
+
+    def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
+        climbing = WorkLimit(deadline)
+        cells = self._finder.counterexamples(orders, n_free, climbing)
+        self._search(orders, n_free, cells, max(climbing.spent / 8, _LEAST_SEARCHING), deadline)
+        if not self._is_tuned and len(orders) >= _DRAWS_TO_TUNE:
+            hoped = np.maximum(n_free[:_DRAWS_TO_TUNE] - 1, 1)  # nothing is settled, so take every guess for a miss
+            self._finder = self._finder.tuned(orders[:_DRAWS_TO_TUNE], hoped, _RESTARTS, deadline)
+            self._is_tuned = True
+        return cells

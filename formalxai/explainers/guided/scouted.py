@@ -5,23 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from formalxai.core.containers import open_table
-from formalxai.core.domains import Space
 from formalxai.core.errors import InputError, LimitError, UnsupportedModelError
 from formalxai.core.runtime import Deadline, WorkLimit
-from formalxai.core.schema import Array, Schema
+from formalxai.core.schema import Array
 from formalxai.core.similarity import Neighbourhood, Similarity
-from formalxai.core.tables import Table, read_table
+from formalxai.core.tables import read_table
 from formalxai.explainers.guided.guide import Guide, pivot_counts
 from formalxai.explainers.guided.levels import Levels, side_by_side
 from formalxai.explainers.guided.pool import FRONT, Pool
 from formalxai.families import family_of
 from formalxai.importers.importing import Model, as_black_box, import_model
-from formalxai.models.base import ImportedModel
 from formalxai.oracles.sample import SampleOracle
 from formalxai.oracles.scouts import Scout
 from formalxai.problems.grid import Grid
-from formalxai.problems.problem import Problem
+from formalxai.problems.setting import Setting
 
 _REFUSALS = (UnsupportedModelError, LimitError, InputError)  # of the import; the black box may still serve
 _MICROSECONDS_OF_A_PREDICTION = 200  # the search that one unit of the budget pays for
@@ -36,12 +33,9 @@ _MOST_DECIMALS = 8
 
 @dataclass(frozen=True)
 class Trees:
-    """An import, and the feature space that the data spans. The import has codes of its own."""
+    """An import, over the space that the data spans. Its codes are its own, so values reach it by way of a table."""
 
-    model: ImportedModel
-    schema: Schema
-    space: Space
-    similarity: Similarity
+    setting: Setting
 
     @classmethod
     def of(cls, model: Model, data: Any, similarity: Similarity) -> Self | None:
@@ -50,29 +44,19 @@ class Trees:
             return None
         try:
             imported = import_model(model)
-            if not family_of(imported).guides_samples:
-                return None
-            table = imported.read(data, "data")
+            return cls(Setting(imported, data, None, similarity)) if family_of(imported).guides_samples else None
         except _REFUSALS:
             return None
-        return cls(imported, table.schema, Space.observed(table), similarity)
 
     def guide(self, on_data: SampleOracle, budget: int, rng: np.random.Generator, deadline: Deadline) -> Guide | None:
         """None for a row that the import does not cover."""
         try:
-            row = self._coded(on_data.near)
-            problem = Problem(self.model, row, self.space, self.similarity)
-            scout = family_of(self.model).scout(problem, deadline)
+            problem = self.setting.problem(on_data.near.schema.decode(on_data.near.instance[None].copy()))
+            scout = family_of(problem.model).scout(problem, deadline)
             levels = _levels_of_cells(scout.grid, on_data.near)
         except _REFUSALS:
             return None
         return Scouted(scout, levels, on_data, budget, rng)
-
-    def _coded(self, near: Neighbourhood) -> Table:
-        contents = open_table(near.schema.decode(near.instance[None].copy()), "The row")
-        row = self.model.code(contents, "The row", self.schema, conform=False).table
-        self.model.check_accepts(row.points(), row.schema, "The row")
-        return row
 
 
 class Scouted(Guide):
