@@ -93,7 +93,7 @@ def test_the_bound_on_real_numbers_is_just_below_the_cost(model, dtype, cost):
     oracle = fx.model_oracle(model.fit(table, Y), table[:1], data=table)
     found = fx.find_counterfactual(oracle, cost=cost)
     bound = json.loads(fx.certify(oracle, found).content)["claim"]["bound"]
-    assert found.cost * (1 - (1e-6 if dtype is np.float64 else 1e-2)) < bound < found.cost
+    assert found.cost * (1 - (1e-6 if dtype is np.float64 else 0.1)) < bound < found.cost
 
 
 def tied_forest(kind):

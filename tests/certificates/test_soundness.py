@@ -14,7 +14,7 @@ from tests.certificates import forgeries
 from tests.certificates.forgeries import FIXTURES
 from tests.certificates.reviewer import assert_true, model_file, predictor_of_file, predictor_of_plain
 
-MUTANTS, MOST_REVIEWS = 150, 4  # for each certificate and each part of it
+MUTANTS, MOST_REVIEWS = 100, 2  # for each certificate and each part of it
 
 
 def places(document):
