@@ -43,10 +43,21 @@ def certify_all(oracle, case, task, seed, rng):
     """A family's three tasks share the searches among them, in another way for each seed."""
     turn = slice((zoo.TASKS.index(task) + seed) % 3, None, 3)
     claims = list(claims_of(oracle, case, task, rng, turn)) or [oracle.feature_names]
-    certificates = [fx.certify(oracle, claim) for claim in claims]
-    for certificate in certificates:
-        assert_true(certificate.verdict, predictor(case))
+    certificates = []
+    for claim in claims:
+        try:
+            certificates.append(fx.certify(oracle, claim))
+            assert_true(certificates[-1].verdict, predictor(case))
+        except fx.UndecidedError as error:
+            assert "close call" in str(error)
+            assert has_rounded_tie(case)
     return certificates
+
+
+def has_rounded_tie(case):
+    """Whether two classes tie somewhere, in a model that has leaves such as 1/3."""
+    margins = np.sort(case.imported.margins(case.imported.read(case.space, "space").points()), axis=1)
+    return (margins[:, -1] - margins[:, -2] < 1e-12).any() and (case.imported.values % 2**-20).any()
 
 
 @pytest.mark.parametrize(("family", "task"), [*itertools.product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.CASES])
