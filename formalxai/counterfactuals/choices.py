@@ -37,6 +37,7 @@ class Forest(NamedTuple):
     cut: Array  # the first ordered cell that goes right
     sides_at: Array  # add a special cell of the node's feature to this, to look it up in `sides`
     sides: Array  # whether that cell goes left
+    twin: Array  # the first node of the same tree and depth that has the same test
     upper: Array  # (nodes, goals)
     lower: Array
     low: Array  # by goal
@@ -81,8 +82,23 @@ def forest_of(grid: Grid, route: Route, target: Target | None) -> Forest:
     high = np.array([goal.high for goal in route]) - leaves.bases
     # Where a goal is met, the leaves that are negative cannot outweigh the goal and those that are positive.
     size = float(2 * (leaves.gain + np.abs(low)).max())
-    tests = (nodes.left, nodes.right, nodes.feature, grid.cells.cut, *model.memo.get("sides", lambda: _sides(grid)))
-    return Forest(leaves.roots, *tests, leaves.upper, leaves.lower, low, high, size, leaves.span)
+    sides_at, sides = model.memo.get("sides", lambda: _sides(grid))
+    return Forest(
+        roots=leaves.roots,
+        left=nodes.left,
+        right=nodes.right,
+        feature=nodes.feature,
+        cut=grid.cells.cut,
+        sides_at=sides_at,
+        sides=sides,
+        twin=model.memo.get("twins", lambda: _twins(grid)),
+        upper=leaves.upper,
+        lower=leaves.lower,
+        low=low,
+        high=high,
+        size=size,
+        span=leaves.span,
+    )
 
 
 def _gaps_of_one_tree(grid: Grid, goal: Goal, target: Target | None) -> Gaps:
@@ -113,6 +129,21 @@ def _sides(grid: Grid) -> tuple[Array, Array]:
         sides.append(directions(model.nodes, tests, values).ravel())
         count += len(sides[-1])
     return sides_at, np.concatenate(sides)
+
+
+def _twins(grid: Grid) -> Array:
+    """A forest's `twin`. In one of CatBoost's symmetric trees, all nodes of a depth are twins."""
+    import pandas as pd
+
+    nodes = grid.model.nodes
+    depths, level = np.zeros(len(nodes.left), np.int64), nodes.roots
+    while len(level := level[nodes.left[level] >= 0]):
+        parents, level = np.tile(level, 2), np.append(nodes.left[level], nodes.right[level])
+        depths[level] = depths[parents] + 1
+    kinds = 2 * grid.model.tree_of + (nodes.left < 0)
+    for part in (depths, grid.cells.cut, 4 * (nodes.members_at + 1) + 2 * nodes.nan_left + nodes.band_left):
+        kinds = pd.factorize(kinds * (part.max() + 1) + part)[0]
+    return np.asarray(np.unique(kinds, return_index=True)[1][kinds])
 
 
 @inline

@@ -7,19 +7,20 @@ import numpy as np
 
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
-from formalxai.counterfactuals.boxes import new_box, new_remnant
+from formalxai.counterfactuals.boxes import new_box
 from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_of
 from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, descend, new_forks
 from formalxai.counterfactuals.moves import NO_FEATURE, Survey, new_survey, settle
-from formalxai.counterfactuals.tolls import TUNE, new_tolls
+from formalxai.counterfactuals.remnants import new_remnant
+from formalxai.counterfactuals.tolls import new_tolls
 from formalxai.oracles.on_model import GridOracle, ModelOracle
 from formalxai.problems.request import Progress, Request
 from formalxai.problems.targets import Route, routes_to
 
 _HEAD_START = 20  # slices of the main search, before any goes to the lower bound
 _SLICES_FOR_ONE = 8  # after that, one in so many does
+_FIRST_MOVES, _MOVES_PER_SLICE = 30_000, 40_000  # work for local moves: about a tenth of the search's
 _SLICE_MICROSECONDS = 4_000
-STATS = np.zeros(4)
 
 
 def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
@@ -77,21 +78,20 @@ class _Search:
         box, remnant = new_box(forest, choices), new_remnant(forest, choices)
         tolls = new_tolls(forest, choices)
         forks, spurious = new_forks(choices, tolls), False
-        moves, allowance = self._wander(forest, forks.hint), TUNE[12]
+        moves, allowance = self._wander(forest, forks.hint), _FIRST_MOVES
         while True:
             while allowance > 0:
                 allowance -= next(moves)
             status = descend(forest, choices, box, remnant, tolls, forks, self._limits(ceiling), spurious)
             if status == NONE:
-                STATS[:] += forks.stats
                 return
             if status == FOUND or (status == CLOSE and self._is_wanted(route, box.cheapest)):
                 self._offer(box.cheapest)
             spurious = status == CLOSE
-            allowance += TUNE[13]
+            allowance += _MOVES_PER_SLICE
             yield
 
-    def _wander(self, forest: Forest, hint: Array) -> Iterator[float]:
+    def _wander(self, forest: Forest, hint: Array) -> Iterator[int]:
         """Look for better points by local moves, and yield the work of each attempt.
 
         Each feature of a new best point is sent home in turn, and the point is mended without it. When none of that
@@ -107,9 +107,9 @@ class _Search:
                     trial[j] = self._home[j]
                     yield self._settle(forest, survey, trial, j)
             elif hint[0] >= 0:
-                yield self._settle(forest, survey, hint.copy(), NO_FEATURE) + TUNE[13]
+                yield self._settle(forest, survey, hint.copy(), NO_FEATURE) + _MOVES_PER_SLICE
             else:
-                yield TUNE[12] + TUNE[13]
+                yield _MOVES_PER_SLICE
 
     def _settle(self, forest: Forest, survey: Survey, chosen: Array, barred: int) -> int:
         total, work = settle(forest, self._choices, survey, self._limits(np.inf), chosen, barred)
