@@ -58,7 +58,8 @@ def _beside_anchors(path: Path, count: int) -> tuple[pd.DataFrame, pd.DataFrame]
     fitted = XGBClassifier(n_jobs=1, random_state=0).fit(train, train_classes)
     predictions = fitted.predict(test)
     codes = {j: np.unique(features[name]) for j, name in enumerate(features) if name in _CATEGORICAL}
-    model, domains = fx.import_model(fitted), {j: fx.Categorical(values) for j, values in codes.items()}
+    model = fx.import_model(fitted)
+    domains: dict[str | int, fx.Categorical] = {j: fx.Categorical(values) for j, values in codes.items()}
     names = {j: list(map(str, range(int(values.max()) + 1))) for j, values in codes.items()}
     peer = _anchors(list(features), train, names)
     binned = peer.disc.discretize(test)
@@ -76,12 +77,11 @@ def _beside_anchors(path: Path, count: int) -> tuple[pd.DataFrame, pd.DataFrame]
     ours, theirs = [], []
     for row, prediction in zip(test[:count], predictions, strict=False):
         seconds, rule = timed(our_rule, row)
-        ours.append(
-            _judged(rule.covers(test), predictions == prediction, rule.precision, len(rule.conditions), seconds)
-        )
+        facts = {"conditions": len(rule.conditions), "proven": rule.proven, "seconds": seconds}
+        ours.append(_judged(rule.covers(test), predictions == prediction, rule.precision) | facts)
         seconds, anchor = timed(their_rule, row)
-        covered = _anchored(anchor, binned)
-        theirs.append(_judged(covered, predictions == prediction, _PRECISION, len(set(anchor.features())), seconds))
+        facts = {"conditions": len(set(anchor.features())), "proven": False, "seconds": seconds}
+        theirs.append(_judged(_anchored(anchor, binned), predictions == prediction, _PRECISION) | facts)
     return pd.DataFrame(ours), pd.DataFrame(theirs)
 
 
@@ -109,14 +109,12 @@ def _anchored(anchor: Any, binned: Any) -> Any:
     return covered
 
 
-def _judged(covered: Any, agrees: Any, claimed: float, conditions: int, seconds: float) -> dict[str, Any]:
+def _judged(covered: Any, agrees: Any, claimed: float) -> dict[str, Any]:
     hits, total = int(agrees[covered].sum()), int(covered.sum())
     return {
         "coverage": covered.mean(),
         "precision": hits / total if total else np.nan,
         "refuted": binom.cdf(hits, total, claimed) < _ALPHA,
-        "conditions": conditions,
-        "seconds": seconds,
     }
 
 
@@ -127,6 +125,7 @@ def _summary(rules: pd.DataFrame) -> dict[str, Any]:
         "least precision": rules.precision.min(),
         "refuted": f"{rules.refuted.sum()} of {len(rules)}",
         "conditions": rules.conditions.mean(),
+        "proven instead": f"{rules.proven.sum()} of {len(rules)}",
         "mean s": rules.seconds.mean(),
     }
 

@@ -35,7 +35,7 @@ class Bins:
         is_time = [column.time_kind is not None for column in schema.columns]
         self.ordered = np.array([j not in space.listed or is_time[j] for j in range(len(instance))])
         self.home = np.where(np.isnan(instance), MISSING, HOME)
-        self.of_rows = np.empty(points.shape, np.int32)
+        self.of_rows: Array = np.empty(points.shape, np.int32)
         self._cuts: dict[int, Cuts] = {}
         self._of_values: dict[int, Array] = {}  # the bin of each listed value
         for j, own in enumerate(instance.tolist()):

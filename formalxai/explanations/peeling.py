@@ -168,7 +168,7 @@ def _net_worth(chosen: Array, worth: Array, cost: float) -> float:
 def _change(tally: _Tally, feature: int, chosen: Array) -> None:
     """Give a feature another condition. Only the rows that it moves in or out are counted again."""
     step = tally.chosen[feature].astype(np.int32) - chosen.astype(np.int32)  # by bin, the change in failed conditions
-    rows = np.flatnonzero(step[tally.bins[:, feature]])
+    rows: Array = np.flatnonzero(step[tally.bins[:, feature]])
     for row in rows:
         _count(tally, row, -1.0)
     for k in range(N_BINS):
