@@ -6,6 +6,7 @@ its column's categories, and NaN is a missing value.
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,13 +16,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from formalxai.core.errors import InputError, listing
+from formalxai.core.errors import FormalXAIWarning, InputError, listing
 from formalxai.core.forms import FLOAT64, Form, Storage, plain_storage, snapped
 from formalxai.core.rebuilding import rebuild
 from formalxai.core.times import microseconds, time_kind
 
 Array: TypeAlias = NDArray[Any]
-Feature: TypeAlias = str | int
+Feature: TypeAlias = str | int | tuple[Any, ...]  # a name, a position, or a label of several levels
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,22 @@ class Schema:
         return tuple(j for j in self.categorical if self.columns[j].time_kind is None)
 
     def position(self, feature: Feature) -> int:
-        return position_of(feature, self.names)
+        """The column that an option names."""
+        position = position_of(feature, self.names)
+        if isinstance(feature, Integral) and str(feature) in self.names and self.names[position] != str(feature):
+            message = (
+                f"The feature {feature} is taken for a position, which is the column {self.names[position]!r}. "
+                f"Write '{feature}' for the column of that name, or {self.names[position]!r} for this one."
+            )
+            warnings.warn(message, FormalXAIWarning, stacklevel=2)
+        return position
 
     def mask(self, features: Iterable[Feature] | Feature) -> Array:
         """Names or positions as a Boolean vector."""
         mask = np.zeros(len(self), bool)
         for feature in features if isinstance(features, Iterable) and not isinstance(features, str) else [features]:
-            mask[self.position(feature)] = True
+            is_position = isinstance(feature, Integral)  # as in an AXp, and so without a doubt about its meaning
+            mask[position_of(feature, self.names) if is_position else self.position(feature)] = True
         return mask
 
     def values(self, points: Array) -> Array:
@@ -128,7 +138,10 @@ class Schema:
         if form is not None and form.is_narrow and not self.categorical:
             narrow = values.astype(np.result_type(*form.float_types))  # a model then computes as it does on the table
             values = narrow if np.array_equal(narrow, values, equal_nan=True) else values
-        return pd.Series(values, index=list(self.names)) if self.named else values
+        for j in self.categorical:
+            if form is not None and form.storages[j].blank == "None" and np.isnan(point[j]):
+                values[j] = None  # scikit-learn's steps tell it from NaN
+        return pd.Series(values, index=list(self.names), dtype=values.dtype) if self.named else values
 
     def decode(self, points: Array) -> Any:
         """Points as a table of the user's own form."""
@@ -187,7 +200,12 @@ def position_of(feature: object, names: Sequence[str]) -> int:
         return match_names([feature], names, "The table")[0]
     if isinstance(feature, Integral) and not isinstance(feature, bool) and 0 <= int(feature) < len(names):
         return int(feature)
-    raise InputError(f"A feature is a name or a position from 0 to {len(names) - 1}, not {feature!r}.")
+    if isinstance(feature, tuple):
+        for spelling in (str(feature), " ".join(map(str, feature))):  # XGBoost joins the levels with spaces
+            if spelling in names:
+                return names.index(spelling)
+    way_out = f" Write '{feature}' for the column of that name." if str(feature) in names else ""
+    raise InputError(f"A feature is a name or a position from 0 to {len(names) - 1}, not {feature!r}.{way_out}")
 
 
 def match_names(wanted: Sequence[str], present: Sequence[str], what: str) -> list[int]:

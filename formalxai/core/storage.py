@@ -19,6 +19,7 @@ from formalxai.core.files import PathLike, write_text
 from formalxai.core.schema import object_array, plain
 
 FORMAT, VERSION = "formalxai.attribution", 2
+_MICROSECOND = datetime.timedelta(microseconds=1)
 _Domain = domains.Real | domains.Integer | domains.Categorical
 
 
@@ -150,6 +151,8 @@ def _flaws(document: dict[str, Any], version: int) -> Iterator[str]:
 
 def encode(value: Any) -> Any:
     value = plain(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype("M8[us]" if isinstance(value, np.datetime64) else "m8[us]").item()
     if isinstance(value, np.ndarray):
         dtype = "object" if value.dtype.kind == "U" else value.dtype.name
         return {"dtype": dtype, "shape": list(value.shape), "items": encode(value.ravel().tolist())}
@@ -171,6 +174,8 @@ def encode(value: Any) -> Any:
         return {"fraction": str(value)}
     if isinstance(value, datetime.date):
         return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    if isinstance(value, datetime.timedelta):
+        return {"duration": value // _MICROSECOND}
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
@@ -199,6 +204,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "fraction": lambda text: Fraction(*map(int, text.split("/"))),
     "datetime": datetime.datetime.fromisoformat,
     "date": datetime.date.fromisoformat,
+    "duration": lambda count: count * _MICROSECOND,
     "tuple": tuple,
     "pairs": dict,
     "real": partial(_range, domains.Real),
