@@ -47,7 +47,8 @@ def find_rule(
     alpha : float
         The chance that a likely rule's precision is below its bound.
     time_limit : float, optional
-        Seconds. If they run out, a proven rule is still proven, but has `maximal=False`.
+        Seconds. If they run out, a proven rule is still proven, but has `maximal=False`. The search for a likely rule
+        raises `fx.UndecidedError`.
     random_state : int, Generator, RandomState or None
         The seed of a likely rule.
 
