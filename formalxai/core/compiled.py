@@ -23,7 +23,7 @@ signed = cast(Callable[[Any], int], np.int64)  # numba's `int` keeps a number's 
 
 def compiled(function: F, **options: bool) -> F:
     """A kernel: it is compiled on first use, kept on disk if there is anywhere to write it, and releases the GIL."""
-    kernel = njit(function, nogil=True, error_model="numpy", **options)
+    kernel = njit(function, nogil=True, error_model="numpy", **({"no_cfunc_wrapper": True} | options))
     with suppress(RuntimeError, OSError):
         kernel._cache = KernelCache(function)
     return cast(F, kernel)
@@ -45,6 +45,12 @@ event.register("numba:compiler_lock", _StopTheClock())
 def compiled_lean(function: F) -> F:
     """A kernel that allocates nothing, and so can do without counting references to its arrays."""
     return compiled(function, _nrt=False)
+
+
+def inner(function: F) -> F:
+    """A lean kernel that only other kernels call. Python must never: it has no entrance for Python, since with large
+    named tuples for arguments, that entrance would take most of the time to compile it."""
+    return compiled(function, _nrt=False, no_cpython_wrapper=True)
 
 
 def inline(function: F) -> F:

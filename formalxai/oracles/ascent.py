@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled_lean, inline, signed
+from formalxai.core.compiled import compiled_lean, inline, inner, signed
 from formalxai.core.schema import Array
 from formalxai.oracles.leaf_masks import LeafMasks
 from formalxai.oracles.moves import Point, Steps, best_cell, copy_point, gap_at, landings, move, point_in
@@ -109,7 +109,7 @@ def lower_by_ascent(
     return len(orders), moves
 
 
-@compiled_lean
+@inner
 def _climb(masks: LeafMasks, ascent: Ascent, point: Point, free: Array, gap: float) -> tuple[float, int]:
     """Improve the free features in turn until none gains, from here and then from each restart, until the goal is met.
 

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import bit, compiled_lean, inline, trailing_zeros
+from formalxai.core.compiled import bit, inline, inner, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.leaf_masks import FROM, UP_TO, UPPER, LeafMasks
 
-_TREE = (1 << 32) - 1  # a demand is its cell in the high half of a word, and its tree in the low half
+# A *demand* is a best leaf's need for at least some cell (MORE), or for at most some cell (LESS). It is one word, with
+# the cell in the high half, negated for MORE so that the most demanding sorts first, and the tree in the low half.
+MORE, LESS = 0, 1
+_TREE = (1 << 32) - 1
 
 
 class Ledger(NamedTuple):
@@ -48,7 +51,7 @@ def best_slot(masks: LeafMasks, tree: int, mask: Array) -> int:
     return 64 * int(word) + trailing_zeros(mask[word])
 
 
-@compiled_lean
+@inner
 def best_sum(masks: LeafMasks, gaps: Array, mask: Array) -> float:
     total, trees = 0.0, len(masks.first_word) - 1
     if trees == len(mask):
@@ -60,7 +63,7 @@ def best_sum(masks: LeafMasks, gaps: Array, mask: Array) -> float:
     return total
 
 
-@compiled_lean
+@inner
 def find_best(masks: LeafMasks, ledger: Ledger, mask: Array) -> tuple[float, int]:
     """Record each tree's best leaf. Return the plain bound, and the number of open trees."""
     total, count, gaps, trees = 0.0, 0, masks.gap[UPPER], len(ledger.best)
@@ -75,13 +78,13 @@ def find_best(masks: LeafMasks, ledger: Ledger, mask: Array) -> tuple[float, int
     return total, count
 
 
-@compiled_lean
+@inner
 def find_conflicts(masks: LeafMasks, ledger: Ledger, box: Array, n_open: int) -> None:
     """List the demands of the best leaves that clash on a feature whose cells are all ordered."""
     needs, needs_at, floor, ceiling = masks.needs, masks.needs_at, ledger.wanted[0], ledger.wanted[1]
     for feature in range(len(floor)):
         floor[feature], ceiling[feature] = box[0, feature], box[1, feature]
-        ledger.counts[0, feature] = ledger.counts[1, feature] = 0
+        ledger.counts[MORE, feature] = ledger.counts[LESS, feature] = 0
     for tree in ledger.open_trees[:n_open]:
         slot = ledger.best[tree]
         for k in range(needs_at[slot], needs_at[slot + np.uint32(1)]):
@@ -93,9 +96,9 @@ def find_conflicts(masks: LeafMasks, ledger: Ledger, box: Array, n_open: int) ->
             j = np.uint32(needs[k, 0])
             if (needs[k, 1] > ceiling[j]) | (needs[k, 2] < floor[j]) and box[1, j] < masks.special[j]:
                 if needs[k, 1] > ceiling[j]:
-                    _insert(ledger, 0, j, -np.int64(needs[k, 1]) << 32 | np.int64(tree))
+                    _insert(ledger, MORE, j, -np.int64(needs[k, 1]) << 32 | np.int64(tree))
                 if needs[k, 2] < floor[j]:
-                    _insert(ledger, 1, j, np.int64(needs[k, 2]) << 32 | np.int64(tree))
+                    _insert(ledger, LESS, j, np.int64(needs[k, 2]) << 32 | np.int64(tree))
 
 
 @inline
@@ -108,7 +111,7 @@ def _insert(ledger: Ledger, which: int, feature: np.uint32, demand: np.int64) ->
     demands[position] = demand
 
 
-@compiled_lean
+@inner
 def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float:
     """Pair a feature's clashing demands, the most extreme first. Return what comes off the bound."""
     for which in range(2):
@@ -116,7 +119,7 @@ def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float
             demand = ledger.demands[which, feature, k]
             tree, cell = demand & _TREE, demand >> 32
             # Without its dropped slots a row reaches too many leaves, which can only understate the loss.
-            row = masks.rows[masks.side[UP_TO, -cell - 1, 0] if which == 0 else masks.side[FROM, cell + 1, 0]]
+            row = masks.rows[masks.side[UP_TO, -cell - 1, 0] if which == MORE else masks.side[FROM, cell + 1, 0]]
             best = np.int64(ledger.best[tree])
             word = best >> 6
             live = mask[word] & row[word] & ~bit(int(best))
@@ -126,11 +129,11 @@ def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float
             ledger.losses[which, feature, k] = (
                 masks.gap[UPPER, best] - masks.gap[UPPER, 64 * word + trailing_zeros(live)]
             )
-    more, less, charged = ledger.demands[0, feature], ledger.demands[1, feature], ledger.charged
+    more, less, charged = ledger.demands[MORE, feature], ledger.demands[LESS, feature], ledger.charged
     total, i, k = 0.0, 0, 0
-    while i < ledger.counts[0, feature] and k < ledger.counts[1, feature] and -(more[i] >> 32) > less[k] >> 32:
-        first = ledger.losses[0, feature, i] - charged[more[i] & _TREE]
-        second = ledger.losses[1, feature, k] - charged[less[k] & _TREE]
+    while i < ledger.counts[MORE, feature] and k < ledger.counts[LESS, feature] and -(more[i] >> 32) > less[k] >> 32:
+        first = ledger.losses[MORE, feature, i] - charged[more[i] & _TREE]
+        second = ledger.losses[LESS, feature, k] - charged[less[k] & _TREE]
         amount = max(0.0, min(first, second))
         charged[more[i] & _TREE] += amount
         charged[less[k] & _TREE] += amount
@@ -139,7 +142,7 @@ def charge(masks: LeafMasks, ledger: Ledger, mask: Array, feature: int) -> float
     return total
 
 
-@compiled_lean
+@inner
 def forced_edge(ledger: Ledger, feature: int, which: int, spare: float) -> int:
     """The first (or last) cell that a feature can take without losing more than `spare`, or -1 if there is no news."""
     lost = 0.0
@@ -151,23 +154,23 @@ def forced_edge(ledger: Ledger, feature: int, which: int, spare: float) -> int:
     return -1
 
 
-@compiled_lean
+@inner
 def best_cut(ledger: Ledger, feature: int, nudge: float) -> tuple[int, float, float]:
     """The cut whose two sides lose most, by their product: its last cell on the left, and both losses.
 
     Each leaf that a side cuts off counts as a loss of `nudge` more.
     """
-    more, less = ledger.demands[0, feature], ledger.demands[1, feature]
+    more, less = ledger.demands[MORE, feature], ledger.demands[LESS, feature]
     left = right = 1e-9
-    i = ledger.counts[0, feature]
+    i = ledger.counts[MORE, feature]
     for k in range(i):
-        left += ledger.losses[0, feature, k] + nudge
+        left += ledger.losses[MORE, feature, k] + nudge
     cut, best_left, best_right = less[0] >> 32, 0.0, 0.0
-    for k in range(ledger.counts[1, feature]):
-        right += ledger.losses[1, feature, k] + nudge
+    for k in range(ledger.counts[LESS, feature]):
+        right += ledger.losses[LESS, feature, k] + nudge
         while -(more[i - 1] >> 32) <= less[k] >> 32:
             i -= 1
-            left -= ledger.losses[0, feature, i] + nudge
+            left -= ledger.losses[MORE, feature, i] + nudge
         if left * right > best_left * best_right:
             cut, best_left, best_right = less[k] >> 32, left, right
     return cut, best_left, best_right

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import bit, compiled, compiled_lean, inline, signed, trailing_zeros
+from formalxai.core.compiled import bit, compiled, compiled_lean, inline, inner, signed, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.bounds import (
+    LESS,
+    MORE,
     Ledger,
     best_cut,
     best_sum,
@@ -17,7 +19,10 @@ from formalxai.oracles.bounds import (
 )
 from formalxai.oracles.leaf_masks import KIND, LOWER, UP_TO, UPPER, LeafMasks, copy_mask, keep_range
 
+# How a call of the search ends: there is no such point; here is one; here is a close call; its work is used up; its
+# stack is too small.
 NONE, FOUND, CLOSE, PAUSED, FULL = range(5)
+_SAME, _SMALLER, _EMPTY = range(3)
 START = -1
 _LOW, _HIGH, _NOISE, _NUDGE = range(4)
 
@@ -109,6 +114,8 @@ def search_up_to(
         if top + 1 == len(stack.masks):
             return FULL, top, boxes + 1
         mask, box = stack.masks[top], stack.boxes[top]
+
+        # Bound the gap: each tree's best leaf, less what their conflicts cost. `spare` is its lead over the goal.
         bound, n_open = find_best(masks, ledger, mask)
         if bound < query.limits[_LOW]:
             top -= 1
@@ -116,15 +123,18 @@ def search_up_to(
         find_conflicts(masks, ledger, box, n_open)
         spare = bound - query.limits[_LOW] + query.limits[_NOISE]
         for j in range(len(fixed)):
-            if ledger.counts[0, j] and spare >= 0:
+            if ledger.counts[MORE, j] and spare >= 0:
                 spare -= charge(masks, ledger, mask, j)
         if spare < 0:
             top -= 1
             continue
         narrowed = _narrow(masks, query, ledger, stack, fixed, top, spare)
-        if narrowed:
-            top -= narrowed < 0
+        if narrowed == _EMPTY:
+            top -= 1
+        if narrowed != _SAME:
             continue
+
+        # Where no conflict is left, one point reaches every best leaf.
         feature, cut, left_first = _choose(masks, query, ledger, stack, fixed, top, bound)
         if feature < 0:
             if best_sum(masks, masks.gap[LOWER], mask) >= query.limits[_HIGH]:
@@ -137,34 +147,37 @@ def search_up_to(
             if feature < 0:
                 top -= 1
                 continue
+
+        # Put the two sides of the cut in the box's place, with the more promising one on top.
         copy_mask(mask, stack.masks[top + 1])
         for j in range(len(fixed)):
             stack.boxes[top + 1, 0, j], stack.boxes[top + 1, 1, j] = box[0, j], box[1, j]
-        allowed, low, high = (query.allowed[signed(fixed[feature])], signed(box[0, feature]), signed(box[1, feature]))
+        allowed = query.allowed[signed(fixed[feature])]
+        low, high = signed(box[0, feature]), signed(box[1, feature])
         _restrict(masks, stack, top + left_first, feature, low, cut, allowed)
         _restrict(masks, stack, top + 1 - left_first, feature, cut + 1, high, allowed)
         top += 1
     return (PAUSED if top >= 0 else NONE), top, most
 
 
-@compiled_lean
+@inner
 def _narrow(masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, top: int, spare: float) -> int:
-    """Drop the cells that lose too much. Return 1 if the box shrank, -1 if nothing is left of it, else 0."""
-    box, changed = stack.boxes[top], 0
+    """Drop the cells that lose too much, and say what has become of the box."""
+    box, changed = stack.boxes[top], _SAME
     for j in range(len(fixed)):
-        if ledger.counts[0, j]:
-            low, high = forced_edge(ledger, j, 0, spare), forced_edge(ledger, j, 1, spare)
+        if ledger.counts[MORE, j]:
+            low, high = forced_edge(ledger, j, MORE, spare), forced_edge(ledger, j, LESS, spare)
             if low >= 0 or high >= 0:
                 allowed = query.allowed[signed(fixed[j])]
                 low, high = _tighten(allowed, max(low, box[0, j]), box[1, j] if high < 0 else high)
                 if low > high:
-                    return -1
+                    return _EMPTY
                 _restrict(masks, stack, top, j, low, high, allowed)
-                changed = 1
+                changed = _SMALLER
     return changed
 
 
-@compiled_lean
+@inner
 def _choose(
     masks: LeafMasks, query: Query, ledger: Ledger, stack: Stack, fixed: Array, top: int, bound: float
 ) -> tuple[int, int, int]:
@@ -173,15 +186,15 @@ def _choose(
     box, feature, best, best_score, left_first = stack.boxes[top], -1, 0, -1.0, 0
     has_conflict = False
     for j in range(len(fixed)):
-        has_conflict |= ledger.counts[0, j] > 0
+        has_conflict |= ledger.counts[MORE, j] > 0
     for j in range(len(fixed)):
         low, high = signed(box[0, j]), signed(box[1, j])
-        if has_conflict and ledger.counts[0, j] == 0 and high < masks.special[j]:
+        if has_conflict and ledger.counts[MORE, j] == 0 and high < masks.special[j]:
             continue  # no point is needed yet, and ordered cells without a conflict are no reason to branch
         if low == high:
             stack.chosen[j] = low
             continue
-        if ledger.counts[0, j]:
+        if ledger.counts[MORE, j]:
             cut, left, right = best_cut(ledger, j, query.limits[_NUDGE])
         else:
             allowed = query.allowed[signed(fixed[j])]
@@ -189,7 +202,12 @@ def _choose(
             if stack.chosen[j] >= 0:
                 continue
             special = masks.special[j]
-            cut = ledger.wanted[0, j] - 1 if high < special else special - 1 if low < special else (low + high) // 2
+            if high < special:  # the best leaves agree only on cells that are outside the domain
+                cut = ledger.wanted[0, j] - 1
+            elif low < special:  # part the ordered cells from the special ones
+                cut = special - 1
+            else:
+                cut = (low + high) // 2
             left = bound - _bound_within(masks, stack, top, j, low, cut, allowed) + 1e-9
             right = bound - _bound_within(masks, stack, top, j, cut + 1, high, allowed) + 1e-9
             left, right = left + 0.1 * right, right + 0.1 * left  # one cut seldom isolates a category
@@ -198,7 +216,7 @@ def _choose(
     return feature, best, left_first
 
 
-@compiled_lean
+@inner
 def _agreed_cell(masks: LeafMasks, ledger: Ledger, allowed: Array, feature: int, low: int, high: int, home: int) -> int:
     """A cell that leads to every best leaf, as near the instance's as can be, or -1."""
     special = masks.special[feature]
@@ -216,7 +234,7 @@ def _agreed_cell(masks: LeafMasks, ledger: Ledger, allowed: Array, feature: int,
     return found
 
 
-@compiled_lean
+@inner
 def _other_kind(masks: LeafMasks, ledger: Ledger, stack: Stack, top: int, spare: float) -> tuple[int, int, int]:
     """After a spurious point, a cut between it and a leaf that is nearly as good but of another kind."""
     mask, box = stack.masks[top], stack.boxes[top]
@@ -242,7 +260,7 @@ def _other_kind(masks: LeafMasks, ledger: Ledger, stack: Stack, top: int, spare:
     return -1, 0, 0
 
 
-@compiled_lean
+@inner
 def _pull_home(masks: LeafMasks, query: Query, stack: Stack, order: Array) -> None:
     """Move the point's features back to the instance, in order, wherever it still meets the goal for certain."""
     chosen, later, done, trial = stack.chosen, stack.masks, stack.masks[0], stack.spare[1]
@@ -278,14 +296,14 @@ def _bound_within(masks: LeafMasks, stack: Stack, top: int, feature: int, low: i
     return best_sum(masks, masks.gap[UPPER], stack.spare[1])
 
 
-@compiled_lean
+@inner
 def _restrict(masks: LeafMasks, stack: Stack, level: int, feature: int, low: int, high: int, allowed: Array) -> None:
     low, high = _tighten(allowed, low, high)
     stack.boxes[level, 0, feature], stack.boxes[level, 1, feature] = low, high
     keep_range(masks, feature, low, high, allowed, stack.masks[level], stack.spare[0])
 
 
-@compiled_lean
+@inner
 def _tighten(allowed: Array, low: int, high: int) -> tuple[int, int]:
     """The range without the cells at its ends that are outside the domain."""
     while low <= high and not allowed[low]:

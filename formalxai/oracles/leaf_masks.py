@@ -6,7 +6,7 @@ the gap, so that its best reachable leaf is its lowest bit.
 
 from typing import NamedTuple
 
-from formalxai.core.compiled import ALL, ZERO, bit, compiled_lean, inline
+from formalxai.core.compiled import ALL, ZERO, bit, inline, inner
 from formalxai.core.schema import Array
 
 UP_TO, FROM = 0, 1
@@ -37,7 +37,7 @@ def keep_side(masks: LeafMasks, direction: int, cell: int, mask: Array) -> None:
         mask[masks.dropped[k] >> 6] &= ~bit(masks.dropped[k])
 
 
-@compiled_lean
+@inner
 def keep_range(masks: LeafMasks, feature: int, low: int, high: int, allowed: Array, mask: Array, spare: Array) -> None:
     """Keep in `mask` the leaves that the cells from `low` to `high` can reach. It is exact for one cell."""
     special = masks.special[feature]

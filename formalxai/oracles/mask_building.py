@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formalxai.core.compiled import bit, compiled, compiled_lean, inline, signed
+from formalxai.core.compiled import bit, compiled, compiled_lean, inline, inner, signed
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.models.decisions import Goal
@@ -125,7 +125,7 @@ def _best_first(leaves: Array, upper: Array) -> Array:
     return ranked
 
 
-@compiled_lean
+@inner
 def _add_needs(nodes: Nodes, part: Subforest, masks: LeafMasks, need_of: Array, slot: int, branch: int) -> None:
     """Walk up from a leaf, and narrow what it needs of each feature at each fork."""
     region, needs = part.region, masks.needs

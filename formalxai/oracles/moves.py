@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import ZERO, bit, compiled, compiled_lean, inline, signed, trailing_zeros
+from formalxai.core.compiled import ZERO, bit, compiled, compiled_lean, inline, inner, signed, trailing_zeros
 from formalxai.core.schema import Array
 from formalxai.oracles.leaf_masks import FROM, LOWER, UP_TO, LeafMasks, copy_mask, keep_side
 
@@ -125,7 +125,7 @@ def _count_all(masks: LeafMasks, point: Point) -> None:
             _bar(point, feature, np.uint32(word), ~reach[word])
 
 
-@compiled_lean
+@inner
 def copy_point(source: Point, target: Point, features: Array) -> None:
     """Where the two differ in these features at most."""
     for feature in features:
@@ -137,7 +137,7 @@ def copy_point(source: Point, target: Point, features: Array) -> None:
             target.counts[word, digit] = source.counts[word, digit]
 
 
-@compiled_lean
+@inner
 def move(masks: LeafMasks, steps: Steps, point: Point, feature: int, cell: int) -> float:
     """Put a feature in a cell, and return what the gap gains."""
     gain = 0.0
@@ -153,7 +153,7 @@ def move(masks: LeafMasks, steps: Steps, point: Point, feature: int, cell: int) 
     return gain
 
 
-@compiled_lean
+@inner
 def best_cell(masks: LeafMasks, steps: Steps, landing: Array, allowed: Array, point: Point, feature: int) -> int:
     """The allowed cell of a feature in which the gap is greatest, with all other features where they are."""
     best, best_gap, gap = -1, -np.inf, 0.0
@@ -189,7 +189,7 @@ def gap_at(masks: LeafMasks, steps: Steps, point: Point) -> float:
     return gap
 
 
-@compiled_lean
+@inner
 def _gap_in(masks: LeafMasks, steps: Steps, point: Point, feature: int, cell: int) -> float:
     """The gap with a feature in a cell, less a part that is the same for all of its cells."""
     gap, reach = 0.0, _reach_of(masks, point, feature, cell)
