@@ -28,6 +28,7 @@ class Ascent(NamedTuple):
     high: float  # the gap from which the prediction certainly changes
     solo: Array  # by feature, what it gains when it moves alone
     least_solo: float  # a draw is skipped if the `solo` of its free features add up to less
+    usual: Array  # by feature, the cell to put it in when it is freed, or -1 for its best at that moment
     restarts: Array  # (restarts, features): cells to try when the ascent is stuck
     move_microseconds: float
 
@@ -45,6 +46,7 @@ def ascent_from(masks: LeafMasks, steps: Steps, allowed: Array, home: Array, hig
         high=float(high),
         solo=np.zeros(len(home)),
         least_solo=-np.inf,
+        usual=np.full(len(home), -1, np.int32),
         restarts=np.empty((0, len(home)), np.int32),
         move_microseconds=0.12 + len(steps.cell) / len(home) / 200,
     )
@@ -84,10 +86,13 @@ def lower_by_ascent(
         if promise < ascent.least_solo:
             continue
 
-        # Give each feature its best cell as it is freed, until the goal is met.
+        # Give each feature a good cell as it is freed, until the goal is met.
         size, gap = 0, ascent.gap_at_home
         while gap < ascent.high and size < n_free[draw] - 1:
-            gap += _improve(masks, ascent, point, order[size])
+            if ascent.usual[order[size]] < 0:
+                gap += _improve(masks, ascent, point, order[size])
+            else:
+                gap += move(masks, ascent.steps, point, order[size], signed(ascent.usual[order[size]]))
             size += 1
         moved = order[:size]
         moves += size + 1

@@ -32,6 +32,7 @@ from formalxai.oracles.pivots import PivotFinder, settle_by_queries
 _SLICE = 20_000  # microseconds between looks at the deadline
 _SELDOM = 0.01  # a share of the draws that may be left to the search, for each goal
 _MOST_RESTARTS = 12
+_FEWEST_VOTES = 4
 
 
 class _Climb(NamedTuple):
@@ -86,6 +87,7 @@ class TreePivots(PivotFinder):
 
     def tuned(self, orders: Array, n_free: Array, settle_microseconds: float, deadline: Deadline) -> Self:
         """Climb first toward the goals that are met most often, and toward others only in draws that promise well.
+        Start each feature in the cell that it usually ends in.
         Where proofs are dear and many guesses miss, guess harder, by restarting from good cells."""
         trials = [self._trial(climb, orders, n_free, deadline) for climb in self.climbs]
         kept: list[_Trial] = []
@@ -110,7 +112,10 @@ class TreePivots(PivotFinder):
         _ascend(climb, orders, reached, cells, deadline)
         solo_sums = np.cumsum(climb.ascent.solo[orders], axis=1)[np.arange(len(orders)), reached - 1][reached < start]
         least = float(np.quantile(solo_sums, _SELDOM)) if len(solo_sums) and len(self.climbs) > 1 else -np.inf
-        return _Trial(climb._replace(ascent=climb.ascent._replace(least_solo=least)), reached == n_free, cells)
+        was_free = (np.argsort(orders, axis=1) < reached[:, None]) & (reached < start)[:, None]
+        usual = np.array([_commonest(cells[was_free[:, j], j]) for j in range(orders.shape[1])], np.int32)
+        ascent = climb.ascent._replace(least_solo=least, usual=usual)
+        return _Trial(climb._replace(ascent=ascent), reached == n_free, cells)
 
 
 class _Trial(NamedTuple):
@@ -126,7 +131,13 @@ class _Trial(NamedTuple):
             if len(moved):
                 starts[:, feature] = rng.choice(moved, count)
                 starts[0, feature] = np.bincount(moved).argmax()
-        return self.climb._replace(ascent=self.climb.ascent._replace(restarts=starts))
+        firsts = np.unique(starts, axis=0, return_index=True)[1]
+        return self.climb._replace(ascent=self.climb.ascent._replace(restarts=starts[np.sort(firsts)]))
+
+
+def _commonest(cells: Array) -> int:
+    """-1 if there are too few to tell."""
+    return int(np.bincount(cells).argmax()) if len(cells) >= _FEWEST_VOTES else -1
 
 
 def _ascend(climb: _Climb, orders: Array, n_free: Array, cells: Array | None, deadline: Deadline) -> None:
