@@ -18,6 +18,7 @@ from formalxai.models.black_box import BlackBox
 from formalxai.models.decisions import Decision, Goal
 from formalxai.models.guard import Answers, GuardedReader, Reading
 from formalxai.models.limits import Limits
+from formalxai.models.open_ends import Landmarks
 from formalxai.models.rounding import FLOAT64_UNIT
 
 AS_SAMPLE = Option("scope", "sample", python="fx.NuShapExplainer(..., scope='sample') or fx.SampleOracle")
@@ -135,6 +136,10 @@ class ImportedModel(GuardedReader):
             low[j], high[j] = max(np.ceil(low[j]), storage.limits[0]), min(np.floor(high[j]), storage.limits[1])
             integer[j], missing[j] = True, missing[j] and not storage.is_plain
         return replace(space, low=low, high=high, integer=integer, missing=missing, listed=listed)
+
+    def closed(self, space: Space, landmarks: Landmarks) -> Space:
+        """The space with an end to each one-sided domain if the slack needs one, too far out to matter."""
+        return space
 
     def disagrees(self, points: Array, answers: Answers) -> Array:
         """For each point, whether the library's answers are further from our margins than rounding explains."""

@@ -10,8 +10,7 @@ from formalxai.core.schema import Array, plain
 from formalxai.models.anatomy import VOTES
 from formalxai.models.curves import Curve
 from formalxai.models.decisions import NO_MARGIN, Additive, ClassDecision, Goal
-
-_NEVER = 1e100  # stands for an infinite threshold, which solvers could not take. No margin comes near it.
+from formalxai.models.rounding import UNREACHABLE
 
 
 class Cut(NamedTuple):
@@ -29,7 +28,8 @@ class Cut(NamedTuple):
     def before(self, curve: Curve, unit: float) -> "Cut":
         """The same test, of the number that a curve is given."""
         low, high = curve.passing(np.array([self.low]), np.array([self.high]), unit)
-        return Cut(float(low[0].clip(-_NEVER, _NEVER)), float(high[0].clip(-_NEVER, _NEVER)), self.above)
+        low, high = np.clip([low[0], high[0]], -UNREACHABLE, UNREACHABLE).tolist()
+        return Cut(low, high, self.above)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from formalxai.core.errors import InputError, Option, listing
 from formalxai.core.schema import Array, Schema
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import Decision
-from formalxai.models.open_ends import with_far_ends
-from formalxai.models.rounding import slack_of_terms
+from formalxai.models.open_ends import Landmarks, largest_named, least_slopes, one_sided, with_far_ends
+from formalxai.models.rounding import UNDERFLOW, UNREACHABLE, far_reach, slack_of_terms
 
 
 class Stairs(NamedTuple):
@@ -57,8 +57,17 @@ class LinearModel(ImportedModel):
             low, high = space.inward(np.full(len(low), feature), low, high)
         return low[low <= high], high[low <= high]
 
-    def part_of(self, space: Space, schema: Schema) -> Space:
-        return with_far_ends(super().part_of(space, schema), self.slope, self.size_slope, self.size_constant, self.unit)
+    def closed(self, space: Space, landmarks: Landmarks) -> Space:
+        features = one_sided(space) & (self.size_slope > 0)
+        if not features.any():
+            return space
+        largest = largest_named(space, landmarks)
+        for j, stairs in self.stairs.items():
+            largest[j] = max(largest[j], np.abs(stairs.ends).max(initial=0))
+        goals = self.goals(landmarks.prediction, landmarks.operator, 0.0)
+        bounds = np.abs([landmarks.margin, *(goal.low for goal in goals), *(goal.high for goal in goals)])
+        size = largest @ self.size_slope + self.size_constant + bounds[bounds < UNREACHABLE].max(initial=0)
+        return with_far_ends(space, features, largest + far_reach(size, self.unit) / least_slopes(self.slope))
 
     def deciding(self, decision: Decision) -> ImportedModel:
         """A wrapper's curve may wobble in its last bits, so the ends of a range no longer settle a close call."""
@@ -75,7 +84,8 @@ class LinearModel(ImportedModel):
 
     def slack_at(self, points: Array) -> Array:
         sizes = np.abs(np.nan_to_num(points)) @ self.size_slope + self.size_constant
-        return np.asarray(sizes * slack_of_terms(self.length, 1.0, self.unit))
+        # Never 0, so that the tie of a model whose weights are all 0 is a close call.
+        return np.asarray(sizes * slack_of_terms(self.length, 1.0, self.unit) + UNDERFLOW)
 
     def slack_over(self, space: Space, schema: Schema) -> float:
         largest = np.maximum(np.abs(space.low), np.abs(space.high))

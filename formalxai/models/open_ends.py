@@ -1,34 +1,58 @@
-"""One-sided domains of a linear model, such as "can only grow". Over an open range its slack would be infinite."""
+"""One-sided domains of a linear model, such as "can only grow". Over an open range its slack would be infinite.
 
+So each is closed at a far end, beyond which nothing new can happen. `rounding.far_reach` has the argument.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from formalxai.core.boxes import Sides
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.schema import Array
+from formalxai.core.similarity import Operator
 
-_FAR = -1 / 4  # as a power of the unit: about 10,000 times in float64 and 64 in float32, which keeps the slack small
+
+class Landmarks(NamedTuple):
+    """What the far ends must lie beyond."""
+
+    instance: Array
+    boxes: Sequence[Sides]  # the impossible ones
+    prediction: Any
+    operator: Operator  # these two give the goals
+    margin: float = 0.0  # one more that must be within reach, such as that of a counterfactual's target
 
 
-def with_far_ends(space: Space, slope: Array, size_slope: Array, size_constant: float, unit: float) -> Space:
-    """Close each declared one-sided domain where its feature alone outweighs all else many times over.
-
-    The arguments are a `LinearModel`'s. Every class that the feature can bring about has come long before that end.
-    """
-    opens_down, opens_up = space.low <= -LARGEST, space.high >= LARGEST
-    is_one_sided = space.declared & (opens_down != opens_up) & (size_slope > 0)
+def one_sided(space: Space) -> Array:
+    """By feature, whether it is declared as a range that is open at exactly one end."""
+    is_one_sided = space.declared & ((space.low <= -LARGEST) != (space.high >= LARGEST))
     is_one_sided[list(space.listed)] = False
-    if not is_one_sided.any():
-        return space
-    magnitudes = np.abs([space.low, space.high])
-    largest = np.where(magnitudes < LARGEST, magnitudes, 0.0).max(axis=0)
-    for j, values in space.listed.items():
-        largest[j] = np.abs(values).max(initial=0)
-    size = float(largest @ size_slope + size_constant) or 1.0
+    return np.asarray(is_one_sided)
+
+
+def largest_named(space: Space, landmarks: Landmarks) -> Array:
+    """By feature, the greatest finite magnitude that its domain, the instance or an impossible box names."""
+    largest = np.zeros(len(landmarks.instance))
+    for j, own in enumerate(landmarks.instance):
+        named = [own, space.low[j], space.high[j], *space.listed.get(j, [])]
+        named += [end for box in landmarks.boxes if j in box for ends in box[j].ranges() for end in ends]
+        magnitudes = np.abs(named)
+        largest[j] = magnitudes[magnitudes < LARGEST].max(initial=0)
+    return largest
+
+
+def least_slopes(slope: Array) -> Array:
+    """By feature, the least rate other than 0 at which it moves a margin, or a difference of two."""
     slopes = np.column_stack([slope, np.zeros(len(slope))])
     differences = np.abs(slopes[:, :, None] - slopes[:, None, :])
-    reach = unit**_FAR * size / np.where(differences > 0, differences, np.inf).min(axis=(1, 2))
-    low = np.where(is_one_sided & opens_down, np.maximum(space.high - reach, -LARGEST), space.low)
-    high = np.where(is_one_sided & opens_up, np.minimum(space.low + reach, LARGEST), space.high)
+    return np.asarray(np.where(differences > 0, differences, np.inf).min(axis=(1, 2)))
+
+
+def with_far_ends(space: Space, features: Array, far: Array) -> Space:
+    """The space in which the open side of each marked feature ends at that magnitude."""
+    low = np.where(features, np.maximum(space.low, -far), space.low)
+    high = np.where(features, np.minimum(space.high, far), space.high)
     low, high = space.inward(slice(None), low, high)
     return replace(space, low=low, high=high)

@@ -29,6 +29,10 @@ LINK_ROUNDINGS = 8
 # Below the least normal float32, 1.2e-38, an error is no longer relative. An exponential may even give 0 there.
 UNDERFLOW = 1e-37
 
+# Stands for an infinite bound on a gap, which solvers could not take. It is far above the square of the greatest
+# float32, 3.4e38, which is the most that a feature can be.
+UNREACHABLE = 1e100
+
 
 def slack_of_trees(n_trees: int, size: float, unit: float) -> float:
     """The slack of one margin that adds up an intercept and `n_trees` leaves, of magnitudes that sum to `size`.
@@ -113,6 +117,19 @@ def fence_penalty(size: float, slack: float) -> float:
     64 slacks keep the point out of the usual close calls. A power of two is whole on every solver's scale.
     """
     return 2.0 ** math.frexp(3 * size + 64 * slack)[1]
+
+
+def far_reach(size: float, unit: float) -> float:
+    """How much a feature of a linear model must be able to add to a gap before its one-sided domain may end.
+
+    `size` covers the bound of every goal, and the terms at all values that the instance, a domain or an impossible
+    box names. Take a counterexample with a feature beyond its end, and bring all features back to just past the named
+    values, which keeps the point possible. Its gap is then at least −2 sizes, and the bound at most 1. If it no longer
+    meets the goal, some feature gained on its way out, and 3 sizes from that one alone are enough.
+
+    This gives 64 sizes in float32 and about 10,000 in float64, which leaves counterfactuals room and the slack small.
+    """
+    return float(unit**-0.25 * (size or 1.0))
 
 
 def vote_step(slack: float, n_features: int) -> float:

@@ -1,8 +1,9 @@
 """An explanation problem: a model, its feature space, one instance, and what counts as similar."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from formalxai.core.similarity import Neighbourhood, Similarity
 from formalxai.core.tables import Table
 from formalxai.models.base import ImportedModel
 from formalxai.models.decisions import Goal
+from formalxai.models.open_ends import Landmarks
 from formalxai.problems.impossible import Impossible
 from formalxai.problems.narrowing import Narrowing, within_radius
 from formalxai.problems.referee import Referee
@@ -47,13 +49,26 @@ class Problem(Generic[M]):
         self.data = self.spread.data  # the user's data, if any, in the codes of `schema`
         self.instance = row.points(0)
         self.near = Neighbourhood(similarity, self.schema, self.instance, np.zeros(len(self.schema), bool))
-        self.free = self._narrowed(model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow))
-        self.fixed = self.free.within(self.near)
-        self.slack = model.slack_over(self.free, self.schema)
-        self.prediction = model.clear_prediction(self.instance, self.slack)
+        space = self._narrowed(model.part_of(space, self.schema).holding(self.instance, self.schema, row.narrow))
+        self.prediction = model.clear_prediction(self.instance, float(model.slack_at(self.instance[None])[0]))
         if self.prediction is None:
             self.prediction = plain(model.black_box.predict(self.instance[None], self.schema)[0])
+        self._open_space = space
+        self._close_ends(margin=0.0)
         self.referee = Referee(model, self.schema, self.prediction, similarity.prediction, self.impossible)
+
+    def _close_ends(self, margin: float) -> None:
+        landmarks = Landmarks(self.instance, self.impossible.boxes, self.prediction, self.similarity.prediction, margin)
+        self.free = self.model.closed(self._open_space, landmarks)
+        self.fixed = self.free.within(self.near)
+        self.slack = self.model.slack_over(self.free, self.schema)
+
+    def reaching(self, margin: float) -> Self:
+        """The same problem, in which a feature with a one-sided domain can also carry the margin this far."""
+        other = copy.copy(self)
+        other._close_ends(margin)
+        vars(other).pop("goals", None)  # they depend on the slack
+        return other
 
     def _narrowed(self, space: Space) -> Space:
         if self.impossible:

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import formalxai as fx
@@ -62,3 +62,43 @@ def test_a_counterexample_that_the_model_denies_is_not_handed_out():
     tree.fit([[0], [1]], [0, 0])
     with pytest.raises(fx.UndecidedError, match="import it again"):
         fx.model_oracle(model, [0]).counterexample([])
+
+
+def linear_classifier(weights, intercept):
+    model = LogisticRegression().fit(np.eye(2, len(weights)), [0, 1])
+    model.coef_, model.intercept_ = np.array([weights], float), np.array([intercept], float)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("domains", "impossible"),
+    [
+        ({0: fx.Real(0), 1: fx.Real(0)}, None),
+        ({1: fx.Real(0)}, None),  # the instance is far outside the data
+        ({0: fx.Real(0), 1: fx.Real(0)}, [{1: fx.Real(2, 1e12)}]),
+    ],
+)
+def test_a_one_sided_domain_reaches_beyond_the_instance_and_impossible_boxes(domains, impossible):
+    model = linear_classifier([1, -1], 1e-6)
+    oracle = fx.model_oracle(model, [1e6, 1.0], data=np.eye(2), domains=domains, impossible=impossible)
+    assert model.predict([oracle.counterexample([0])]) != oracle.prediction
+
+
+def test_a_one_sided_domain_reaches_beyond_the_tolerance():
+    rows = np.float32([[0, 0], [0, 1], [1, 0], [1, 1]])
+    model = LinearRegression().fit(rows, rows.sum(axis=1))
+    wide = fx.Similarity(prediction=1e5)
+    assert not fx.model_oracle(model, rows[:1], data=rows, domains={0: fx.Real(0)}, similarity=wide).is_waxp([1])
+
+
+@pytest.mark.parametrize("backend", ["auto", "smt"])
+def test_a_linear_model_without_weights_is_constant(backend):
+    assert fx.model_oracle(linear_classifier([0, 0], 0), [1.0, 0.0], data=np.eye(2), backend=backend).is_waxp([])
+
+
+def test_a_one_sided_domain_can_be_made_to_reach_any_margin():
+    problem = fx.model_oracle(linear_classifier([2], 1), [1.0], domains={0: fx.Real(0)}).problem
+    near = problem.goals[0]
+    far = problem.reaching(1e9)
+    assert 2 * problem.free.high[0] < 1e9 < 2 * far.free.high[0]
+    assert problem.goals[0] == near != far.goals[0]
