@@ -59,7 +59,7 @@ def _beside_anchors(path: Path, count: int) -> tuple[pd.DataFrame, pd.DataFrame]
     predictions = fitted.predict(test)
     codes = {j: np.unique(features[name]) for j, name in enumerate(features) if name in _CATEGORICAL}
     model = fx.import_model(fitted)
-    domains: dict[str | int, fx.Categorical] = {j: fx.Categorical(values) for j, values in codes.items()}
+    domains: dict[Any, fx.Categorical] = {j: fx.Categorical(values) for j, values in codes.items()}
     names = {j: list(map(str, range(int(values.max()) + 1))) for j, values in codes.items()}
     peer = _anchors(list(features), train, names)
     binned = peer.disc.discretize(test)
