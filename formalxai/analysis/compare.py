@@ -31,8 +31,7 @@ from formalxai.explainers.row_scores import RowScorer
 from formalxai.explainers.tree_shap import TreeShap
 from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.problems.narrowing import Narrowing
-from formalxai.shapley.guarantee import Accuracy
-from formalxai.shapley.nushap import Request
+from formalxai.shapley.runs import Accuracy, Request
 
 _PERTURBING = ("auto", "exact", "permutation", "sampling")
 

@@ -16,8 +16,7 @@ from formalxai.explainers.row_runs import RowRun
 from formalxai.explainers.row_scores import Prepared, RowScorer
 from formalxai.models.descriptions import described
 from formalxai.oracles.base import Oracle
-from formalxai.shapley.guarantee import Accuracy
-from formalxai.shapley.nushap import Request
+from formalxai.shapley.runs import Accuracy, Request
 
 
 class _Row(NamedTuple):

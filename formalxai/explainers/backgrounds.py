@@ -3,7 +3,7 @@
 import numpy as np
 
 from formalxai.core.domains import Space
-from formalxai.core.errors import InputError
+from formalxai.core.errors import InputError, Option
 from formalxai.core.schema import Array, Column
 from formalxai.core.tables import Table
 from formalxai.explainers.embedding import Embedding
@@ -16,9 +16,9 @@ def background(removal: str, data: Table, size: int | None, seed: int) -> tuple[
         return _clusters(data, size or 10, seed)
     if removal == "zero":
         if data.schema.categorical:
-            raise InputError(
-                f"{data.schema.names[data.schema.categorical[0]]!r} is categorical, so it has no zero. Use 'median'."
-            )
+            name = data.schema.names[data.schema.categorical[0]]
+            median = Option("removal", "median", python="'median'")
+            raise InputError(f"{name!r} is categorical, so it has no zero. Use ", median, ".")
         points = np.zeros((1, len(data.schema)))
     elif removal in ("mean", "median"):
         points = _centre(data.points(), data, removal)[None]

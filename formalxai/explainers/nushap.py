@@ -26,8 +26,7 @@ from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.oracles.base import Oracle
 from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.setting import Setting
-from formalxai.shapley.guarantee import Accuracy
-from formalxai.shapley.nushap import Request
+from formalxai.shapley.runs import Accuracy, Request
 
 _ON_SAMPLE, _ON_MODEL = Option("scope", "sample"), Option("scope", "model")
 

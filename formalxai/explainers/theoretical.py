@@ -9,7 +9,7 @@ import numpy as np
 
 from formalxai.core.attribution import Attribution
 from formalxai.core.domains import Domains, Space
-from formalxai.core.errors import InputError, LimitError
+from formalxai.core.errors import InputError, LimitError, Option
 from formalxai.core.provenance import domains_of, row_labels
 from formalxai.core.runtime import CLOCK
 from formalxai.core.schema import Array, Schema
@@ -25,6 +25,7 @@ from formalxai.shapley.generic import as_fractions, enumerated, only_game
 from formalxai.shapley.scores import Scores, exact_scores
 
 MAX_POINTS = 2**22
+_POINTS_AT_ONCE = 65_536
 
 
 def theoretical_shap(
@@ -37,13 +38,45 @@ def theoretical_shap(
     target: Any = None,
     fractions: bool = False,
 ) -> Attribution:
-    """The exact scores that the shap tool approximates. As in the paper, a class counts as a number by default.
+    """The exact scores that the shap tool approximates (equations 5 and 8 of the Explanation Game).
 
-    One tree, and outputs that add up over trees or features, take any bounded domains. Anything else, and
-    `fractions`, enumerates the feature space, which must then be finite.
+    A coalition's value is the mean output with its features fixed, and the others uniform and independent. One tree,
+    and outputs that add up over trees or features, take any bounded domains. Anything else, and `fractions`,
+    enumerates the feature space, which must then be finite.
+
+    Parameters
+    ----------
+    model : estimator, function, imported model or TruthTable
+        The model to explain.
+    instance : table of one row
+        The row whose output is explained.
+    domains : mapping, optional
+        From features to `fx.Real`, `fx.Integer` or `fx.Categorical`, in place of what `data` shows.
+    data : table, optional
+        Its ranges and categories are the domains. How often a value occurs plays no part.
+    output : {"prediction", "probability", "raw", "auto"}
+        What is explained. As in the paper, the default takes a class for a number. "raw" is the margin, and "auto" is
+        a classifier's probability.
+    target : class or "predicted", optional
+        Whose probability or margin. By default the second of two classes, and else the predicted one.
+    fractions : bool
+        Give the scores as `fractions.Fraction`.
+
+    Returns
+    -------
+    Attribution
+        For one row. Its base value is the mean output over the feature space.
+
+    Examples
+    --------
+    >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+    >>> print(*fx.theoretical_shap(either, [1, 0], fractions=True).values)
+    3/8 -1/8
     """
-    model, start = imported_if_possible(model), CLOCK.now()
-    black_box, (point, schema, space) = as_black_box(model), _read(model, instance, data, domains)
+    model = imported_if_possible(model)
+    start = CLOCK.now()
+    black_box = as_black_box(model)
+    point, schema, space = _read(model, instance, data, domains)
     output = black_box.resolve(output)
     (column,), (label,) = black_box.targets(target, point[None], schema, output)
     scores = None
@@ -84,7 +117,13 @@ def _read(model: Model, instance: Any, data: Any, domains: Domains | None) -> tu
             domains, row.schema
         )
         if table is None and (unknown := [schema.names[j] for j in schema.categorical if not space.declared[j]]):
-            raise InputError(f"Theoretical SHAP needs the values of {unknown[0]!r}. Pass data, or fx.Categorical.")
+            raise InputError(
+                f"Theoretical SHAP needs the values of {unknown[0]!r}. Pass ",
+                Option("data"),
+                ", or ",
+                Option("domains", python="fx.Categorical"),
+                ".",
+            )
     point = only_row(row, "The instance").points(0)
     return point, schema, space.holding(point, schema, row.narrow)
 
@@ -92,14 +131,16 @@ def _read(model: Model, instance: Any, data: Any, domains: Domains | None) -> tu
 def _of_grid(
     black_box: BlackBox, output: str, column: int, point: Array, space: Space, schema: Schema, fractions: bool
 ) -> Scores:
-    axes = [
-        np.append(space.values(j, name, f"Theoretical SHAP of this model's {output}"), [np.nan] * int(space.missing[j]))
-        for j, name in enumerate(schema.names)
-    ]
+    axes = []
+    for j, name in enumerate(schema.names):
+        values = np.asarray(space.values(j, name, f"Theoretical SHAP of this model's {output}"), float)
+        axes.append(np.append(values, np.nan) if space.missing[j] else values)
     players = [j for j, axis in enumerate(axes) if len(axis) > 1] or [0]
     shape = [len(axes[j]) for j in players]
     if (count := math.prod(shape)) > MAX_POINTS:
-        raise LimitError(f"The feature space has {count:,} points (limit: {MAX_POINTS:,}). Narrow the domains.")
+        raise LimitError(
+            f"The feature space has {count:,} points (limit: {MAX_POINTS:,}). Narrow the ", Option("domains"), "."
+        )
 
     def predicted(numbered: Array) -> Array:
         points = np.tile(point, (len(numbered), 1))
@@ -112,13 +153,11 @@ def _of_grid(
                 return answers
         return black_box.outputs(points, schema, output)[:, column]
 
-    grid = np.concatenate([predicted(part) for part in np.array_split(np.arange(count), 1 + count // 65_536)]).reshape(
-        shape
-    )
-    game = ExpectationGame(
-        as_fractions(grid) if fractions else grid, [int(np.searchsorted(axes[j], point[j])) for j in players]
-    )
+    batches = np.array_split(np.arange(count), 1 + count // _POINTS_AT_ONCE)
+    grid = np.concatenate([predicted(batch) for batch in batches]).reshape(shape)
+    home = [int(np.searchsorted(axes[j], point[j])) for j in players]
+    game = ExpectationGame(as_fractions(grid) if fractions else grid, home)
     found = only_game(enumerated(lambda coalitions: game(coalitions)[:, None], len(players), fractions=fractions))
-    scores = np.full(len(point), 0 * found.values[0])
+    scores = np.full(len(point), 0 * found.values[0])  # a Fraction, if they are
     scores[players] = found.values
     return exact_scores(scores, "exact", count, found.base_values)

@@ -8,9 +8,25 @@ from formalxai.core.schema import Array
 
 
 class Game(ABC):
-    """Subclass this, write `value_function`, and pass an instance to `fx.shapley`.
+    """A cooperative game: a value for each coalition of players (Shapley, 1953).
 
-    Any other object with `n_players` and `value_function` serves as well, such as a game of shapiq.
+    Subclass this, write `value_function`, and pass an instance to `fx.shapley`. Any other object with `n_players` and
+    `value_function` serves as well, such as a game of shapiq.
+
+    Parameters
+    ----------
+    n_players : int
+        The number of players.
+    names : sequence of str, optional
+        One for each player. By default x0, x1 and so on.
+
+    Examples
+    --------
+    >>> class Majority(fx.Game):
+    ...     def value_function(self, coalitions):
+    ...         return coalitions @ [2, 1, 1] >= 3
+    >>> print(*fx.shapley(Majority(3), method="exact", fractions=True).values)
+    2/3 1/6 1/6
     """
 
     def __init__(self, n_players: int, *, names: Sequence[str] | None = None) -> None:

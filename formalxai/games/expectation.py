@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from formalxai.core.domains import LARGEST, Space
-from formalxai.core.errors import InputError
+from formalxai.core.errors import InputError, Option
 from formalxai.core.schema import Array
 from formalxai.games.base import Game
 
@@ -15,6 +15,7 @@ class ExpectationGame(Game):
 
     def __init__(self, grid: Array, home: Sequence[int]) -> None:
         super().__init__(grid.ndim)
+        # Each axis shrinks to two entries: the mean over it, for a player who is absent, and the instance's own value.
         for axis, place in enumerate(home):
             mean = grid.sum(axis=axis, keepdims=True) / grid.shape[axis]
             grid = np.concatenate([mean, grid.take([place], axis)], axis)
@@ -28,7 +29,13 @@ def measure(space: Space, j: int, name: str) -> float:
     """The number of a range's values or its length, leaving out NaN."""
     low, high = space.low[j], space.high[j]
     if max(-low, high) >= LARGEST:
-        raise InputError(f"Theoretical SHAP needs a bounded domain for {name!r}. Pass data, or domains.")
+        raise InputError(
+            f"Theoretical SHAP needs a bounded domain for {name!r}. Pass ",
+            Option("data"),
+            ", or ",
+            Option("domains"),
+            ".",
+        )
     if space.integer[j] or low >= high:
         return float(max(0, high - low + 1))
     if space.missing[j]:

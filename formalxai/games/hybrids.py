@@ -60,12 +60,11 @@ class ConditionalGame(Game):
 
     def _weights(self, coalition: Array) -> Array:
         known = coalition[self._owners]
-        offsets, precision = (
-            self._offsets[:, :, known],
-            np.linalg.pinv(self._covariance[np.ix_(known, known)], 1e-10, True),
-        )
+        offsets = self._offsets[:, :, known]
+        precision = np.linalg.pinv(self._covariance[np.ix_(known, known)], rcond=1e-10, hermitian=True)
         distance = ((offsets @ precision) * offsets).sum(axis=2) / max(1, coalition.sum())
         weights = np.exp((distance.min(axis=1, keepdims=True) - distance) / (2 * _BANDWIDTH**2))
+        # Keep the heaviest rows, until they have _WEIGHT_KEPT of the whole.
         ranked = -np.sort(-weights, axis=1)
         last = (ranked.cumsum(axis=1) >= _WEIGHT_KEPT * ranked.sum(axis=1, keepdims=True)).argmax(axis=1)
         weights[weights < ranked[np.arange(len(last)), last, None] * (1 - 1e-9)] = 0  # rows that tie stay together

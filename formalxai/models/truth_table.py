@@ -17,7 +17,25 @@ from formalxai.models.trees import Tree, assemble
 
 
 class TruthTable:
-    """A complete table: `rows` holds every combination of its columns' values, each with one prediction."""
+    """A model that is given by its prediction at every point of a finite feature space, as the papers' examples are.
+
+    It is accepted wherever a model is, and each feature's domain is the values of its column.
+
+    Parameters
+    ----------
+    rows : table
+        Every combination of its columns' values, in any order.
+    predictions : vector
+        One for each row: a class or a number.
+
+    Examples
+    --------
+    >>> both = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1])
+    >>> both.predict([[1, 1], [1, 0]]).tolist()
+    [1, 0]
+    >>> fx.model_oracle(both, [0, 1]).is_waxp([0])
+    True
+    """
 
     def __init__(self, rows: Any, predictions: Any) -> None:
         import pandas as pd

@@ -1,5 +1,6 @@
 """Sufficiency with respect to a sample (section 4.3 of the Explanation Game)."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,9 +18,29 @@ _CHUNK_CELLS = 1 << 17
 
 
 class SampleOracle(ListingOracle):
-    """A set of features is sufficient if every row that is similar to the instance on it has a similar prediction.
+    """An oracle that decides sufficiency on a sample, and needs no model (section 4.3 of the Explanation Game).
 
-    Nothing is claimed about points outside `rows`. A numeric array is not copied, so leave it unchanged while in use.
+    A set of features is sufficient if every row that is similar to the instance on it has a similar prediction.
+    Nothing is claimed about points outside `rows`.
+
+    Parameters
+    ----------
+    rows : table
+        The sample. A numeric array is not copied, so leave it unchanged while in use.
+    predictions : vector
+        One for each row.
+    instance : table of one row
+        The row whose prediction is explained. It need not be in the sample.
+    prediction : object
+        The instance's prediction.
+    similarity : Similarity, optional
+        When a feature still counts as fixed, and a prediction as the same. Predictions with fractions need one.
+
+    Examples
+    --------
+    >>> oracle = fx.SampleOracle([[0, 0], [0, 1], [1, 1]], ["no", "no", "yes"], [1, 1], "yes")
+    >>> oracle.is_waxp([0]), oracle.is_waxp([1])
+    (True, False)
     """
 
     scope = "sample"
@@ -40,7 +61,8 @@ class SampleOracle(ListingOracle):
         self.near = Neighbourhood(similarity, row.schema, row.points(0), self._rows.narrow | row.narrow)
 
         others = np.flatnonzero(~similar_predictions(similarity.prediction, self._predictions, prediction))
-        sets, step = np.empty((len(others), -(-self.n_features // 64)), np.uint64), 1 + _CHUNK_CELLS // self.n_features
+        sets = np.empty((len(others), math.ceil(self.n_features / 64)), np.uint64)  # where each of them differs
+        step = 1 + _CHUNK_CELLS // self.n_features
         for start in range(0, len(others), step):
             sets[start : start + step] = pack(self.near.differences(self._rows.values[others[start : start + step]]))
         kept = minimal(sets, capped=True)

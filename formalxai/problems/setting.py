@@ -44,8 +44,10 @@ class Setting:
         similarity: Similarity | None,
         narrowing: Narrowing | None = None,
     ) -> None:
-        self.model, self.similarity = import_model(model), as_similarity(similarity)
-        self.schema, self.domains, self._space = self.model.schema, domains, self.model.whole
+        self.model = import_model(model)
+        self.similarity = as_similarity(similarity)
+        self.domains = domains
+        self.schema, self._space = self.model.schema, self.model.whole
         self.narrowing = narrowing or Narrowing()
         if self.model.black_box.classes is None and not isinstance(self.model.black_box.source, TruthTable):
             require_tolerance(self.similarity)
@@ -67,10 +69,12 @@ class Setting:
         check_group_values(schema)
         self._check_accepts(table.points(), schema, what)
         for j in np.flatnonzero(space.declared).tolist():
-            values = np.append(space.listed.get(j, []), [np.nan] * int(space.missing[j]))
-            self._check_accepts(
-                np.where(np.arange(len(schema)) == j, values[:, None], table.points(0)), schema, "domains"
-            )
+            values = space.listed.get(j, np.zeros(0))
+            if space.missing[j]:
+                values = np.append(values, np.nan)
+            varied = np.tile(table.points(0), (len(values), 1))  # the first row, with each declared value in turn
+            varied[:, j] = values
+            self._check_accepts(varied, schema, "domains")
         if self._data is None:
             self._check_categories_are_known(space, schema)
         if self.narrowing.impossible:

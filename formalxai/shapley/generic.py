@@ -23,6 +23,7 @@ ValueFunction: TypeAlias = Callable[[Array], Array]  # from coalitions to a colu
 
 MAX_PLAYERS, MAX_PLAYERS_IN_FRACTIONS = 24, 16
 _BATCH = 1 << 14
+_CGT = Option("method", "cgt")
 
 
 def shapley(
@@ -77,7 +78,8 @@ def shapley(
     check_fraction("alpha", alpha)
     scope = None
     if isinstance(game, Oracle):
-        scope, marginal_range = game.scope, 1 if marginal_range is None else marginal_range
+        scope = game.scope
+        marginal_range = 1 if marginal_range is None else marginal_range  # a coalition wins or loses
         game = SufficiencyGame(game)
     if not (hasattr(game, "value_function") and hasattr(game, "n_players")):
         raise InputError(
@@ -87,16 +89,18 @@ def shapley(
     if fractions and method != "exact":
         raise InputError("Only exact scores are fractions: pass ", Option("method", "exact"), " as well.")
     if (method != "cgt" and permutations is not None) or (method in ("cgt", "exact") and budget is not None):
-        raise InputError("permutations is for method='cgt', and budget for 'kernel' or 'auto'.")
-    value, players, seed = _checked(game, fractions), game.n_players, to_seed(random_state)
+        raise InputError(
+            Option("permutations"), " is for ", _CGT, ", and ", Option("budget"), " for 'kernel' or 'auto'."
+        )
+    value = _checked(game, fractions)
+    players = game.n_players
+    seed = to_seed(random_state)
     if method == "cgt":
         scores = cgt(value, players, _permutations(permutations, marginal_range, epsilon, alpha), alpha, seed)
+    elif fractions:
+        scores = enumerated(value, players, fractions=True)
     else:
-        scores = (
-            enumerated(value, players, fractions=True)
-            if fractions
-            else solve(value, players, method, budget, alpha, seed)
-        )
+        scores = solve(value, players, method, budget, alpha, seed)
     return Attribution(
         **only_game(scores)._asdict(),
         feature_names=getattr(game, "names", None) or [f"x{j}" for j in range(players)],
@@ -131,8 +135,8 @@ def solve(
     values = np.concatenate(
         [value(design.coalitions[start : start + batch]) for start in range(0, len(design.coalitions), batch)]
     )
-    scores, margin = design.solve(values, alpha)
-    return Scores(scores, scores - margin, scores + margin, False, "kernel", len(values), values[0])
+    scores, half_width = design.solve(values, alpha)
+    return Scores(scores, scores - half_width, scores + half_width, False, "kernel", len(values), values[0])
 
 
 def enumerated(value: ValueFunction, players: int, *, fractions: bool = False, batch: int = _BATCH) -> Scores:
@@ -143,12 +147,14 @@ def enumerated(value: ValueFunction, players: int, *, fractions: bool = False, b
             Option("method", "auto"),
             ".",
         )
+    # Coalition number k has the players whose bits are set in k.
     numbered, bits = np.arange(2**players), 1 << np.arange(players)
     values = np.concatenate(
         [value(numbered[start : start + batch, None] & bits > 0) for start in range(0, 2**players, batch)]
     )
     by_size = [Fraction(1, players * math.comb(players - 1, size)) for size in range(players)]
     weights = np.array(by_size, object if fractions else float)[np.bitwise_count(numbered[: 2 ** (players - 1)])]
+    # Along the second axis of player j's halves lie the coalitions without j, and the same ones with it.
     halves = (values.reshape(-1, 2, 2**j, values.shape[1]) for j in range(players))
     scores = np.array([weights @ (half[:, 1] - half[:, 0]).reshape(len(weights), -1) for half in halves])
     return exact_scores(scores, "exact", len(values), values[0])
@@ -159,7 +165,8 @@ def cgt(value: ValueFunction, players: int, permutations: int, alpha: float, see
     from scipy.special import stdtrit
 
     rng, empty = np.random.default_rng(seed), value(np.zeros((1, players), bool))[0]
-    total, squares, step = np.zeros(players), np.zeros(players), max(1, _BATCH // players)
+    total, squares = np.zeros(players), np.zeros(players)
+    step = max(1, _BATCH // players)
     for start in range(0, permutations, step):
         places = rng.permuted(np.tile(np.arange(players), (min(step, permutations - start), 1)), axis=1)
         prefixes = places[:, None, :] <= np.arange(players)[:, None]
@@ -168,8 +175,8 @@ def cgt(value: ValueFunction, players: int, permutations: int, alpha: float, see
         total, squares = total + marginals.sum(axis=0), squares + (marginals**2).sum(axis=0)
     scores = (total / permutations)[:, None]
     variance = (squares[:, None] / permutations - scores**2).clip(0) / (permutations - 1)
-    margin = stdtrit(permutations - 1, 1 - alpha / 2) * np.sqrt(variance)
-    return Scores(scores, scores - margin, scores + margin, False, "cgt", permutations, empty)
+    half_width = stdtrit(permutations - 1, 1 - alpha / 2) * np.sqrt(variance)
+    return Scores(scores, scores - half_width, scores + half_width, False, "cgt", permutations, empty)
 
 
 def only_game(scores: Scores) -> Scores:
@@ -208,10 +215,19 @@ def _permutations(given: int | None, marginal_range: float | None, epsilon: floa
             raise LimitError(Option("permutations", given), " is too many (limit: 1e12).")
         return given
     if marginal_range is None:
-        raise InputError("method='cgt' needs marginal_range, to choose a sample size, or a number of permutations.")
+        raise InputError(
+            _CGT,
+            " needs ",
+            Option("marginal_range"),
+            ", to choose a sample size, or a number of ",
+            Option("permutations"),
+            ".",
+        )
     check_size("marginal_range", marginal_range)
     if not (isinstance(epsilon, numbers.Real) and epsilon > 0):
-        raise InputError(f"epsilon must be a positive number, not {epsilon!r}.")
+        raise InputError(Option("epsilon"), f" must be a positive number, not {epsilon!r}.")
     if (needed := castro_permutations(marginal_range, epsilon, alpha)) > MAX_PERMUTATIONS:
-        raise LimitError(f"epsilon={epsilon:g} needs {needed:.1e} permutations (limit: 1e12). Raise it.")
+        raise LimitError(
+            Option("epsilon", float(epsilon)), f" needs {needed:.1e} permutations (limit: 1e12). Raise it."
+        )
     return max(2, needed)

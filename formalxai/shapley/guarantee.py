@@ -10,13 +10,15 @@ from scipy.special import betaincinv, betaln, ndtri, xlog1py, xlogy
 from formalxai.core.errors import LimitError, Option, TimeLimitError
 from formalxai.core.progress import Report, unwatched
 from formalxai.core.schema import Array
-from formalxai.shapley.runs import Accuracy as Accuracy
+from formalxai.shapley.runs import Accuracy
 from formalxai.shapley.scores import Scores
 
 # The shares of α: for the pilot's bounds, for the main run, and for a run that the time limit ends.
 PILOT, MAIN, CUT_SHORT = 0.05, 0.9, 0.05
 MAX_PERMUTATIONS = 10**12
 _DRAWS_BETWEEN_REPORTS = 1 << 17
+_BISECTIONS = 50
+# What a note may recommend: 1e-6, 1.5e-6, 2e-6 and so on, up to 0.2.
 _ROUND_EPSILONS = [round(digits * 10.0**power, 9) for power in range(-6, 0) for digits in (1, 1.5, 2, 3, 5, 7)][:-3]
 
 
@@ -62,8 +64,10 @@ def variance_bound(counts: Array, draws: int, epsilon: float, risk: float) -> fl
 def confidence_sequence(counts: Array, draws: int, risk: float) -> tuple[Array, Array]:
     """Intervals that hold at every number of draws at once: where the Beta(½, ½) mixture martingale is below 1/risk."""
     floor = betaln(counts + 0.5, draws - counts + 0.5) - betaln(0.5, 0.5) + math.log(risk)
-    inside, outside = np.tile(counts / max(draws, 1), (2, 1)), np.array([0.0, 1.0])[:, None] * np.ones(len(counts))
-    for _ in range(50):
+    # Bisect from the frequency, which is plausible, toward 0 in the first row and toward 1 in the second.
+    inside = np.tile(counts / max(draws, 1), (2, 1))
+    outside = np.array([np.zeros(len(counts)), np.ones(len(counts))])
+    for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
         plausible = xlogy(counts, middle) + xlog1py(draws - counts, -middle) > floor
         inside, outside = np.where(plausible, middle, inside), np.where(plausible, outside, middle)
@@ -87,7 +91,8 @@ def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Rep
     check_reachable(epsilon, risk)
     try:
         if method == "cgt":
-            before, draws = sampler.counts.copy(), castro_permutations(1, epsilon, risk)
+            before = sampler.counts.copy()
+            draws = castro_permutations(marginal_range=1, epsilon=epsilon, risk=risk)
         else:
             sampler.draw(pilot_size(epsilon, risk))
             before = sampler.counts.copy()
@@ -98,7 +103,7 @@ def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Rep
             sampler.draw(min(_DRAWS_BETWEEN_REPORTS, draws - done))
     except TimeLimitError:
         return cut_short(sampler, risk)
-    values = (sampler.counts - before) / draws
+    values = (sampler.counts - before) / draws  # without the pilot, which chose how many there are
     upper = np.minimum(values + epsilon, 1) * sampler.players
     return Scores(values, np.maximum(values - epsilon, 0), upper, False, method, sampler.drawn)
 

@@ -47,15 +47,17 @@ class KernelDesign:
 
     def solve(self, values: Array, alpha: float) -> tuple[Array, Array]:
         """From a column of values for each game, its scores and the half-widths of their asymptotic intervals."""
-        total, (drawn, complements) = values[1] - values[0], np.split(values[2:], 2)
+        total = values[1] - values[0]
+        drawn, complements = np.split(values[2:], 2)
         target = (drawn - complements) / 2 - (self._share - 0.5) * total
         scores = self._operator @ target
         # The sandwich estimate, with Satterthwaite's degrees of freedom: a few large residuals say little.
         squares = (target - self._centred @ scores) ** 2 * self._inflation
         variance, spread = self._operator**2 @ squares, self._operator**4 @ squares**2
         freedom = np.divide(variance**2, spread, out=np.ones_like(variance), where=spread > 0)
-        margin = stdtrit(freedom, 1 - alpha / 2) * np.sqrt(variance) + 1e-12 * np.abs(values).max(axis=0)
-        return scores - scores.mean(axis=0) + total / len(scores), margin
+        rounding = 1e-12 * np.abs(values).max(axis=0)  # so that an interval without residuals still holds the truth
+        half_width = stdtrit(freedom, 1 - alpha / 2) * np.sqrt(variance) + rounding
+        return scores - scores.mean(axis=0) + total / len(scores), half_width
 
 
 kernel_design = lru_cache(maxsize=16)(KernelDesign)

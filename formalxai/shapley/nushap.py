@@ -31,12 +31,14 @@ from formalxai.shapley.pivots_of_sets import HittingSampler
 from formalxai.shapley.runs import Accuracy, Request, Run
 from formalxai.shapley.scores import Scores
 
-__all__ = ["Request", "Run", "attribution", "cheap_exact_scores", "nushap", "sampler_of", "score"]
-
 # "auto" first tries to list all CXps for so long, in microseconds of counted work. If sampling then looks slow, it
 # tries again for this share of what sampling would take; or, with few players, for as long as it takes.
 _FIRST_ATTEMPT, _SECOND_ATTEMPT, _LONGEST_ATTEMPT = 250_000, 0.02, 1_500_000
 _GRACE_SECONDS = 0.2
+
+# Sampling takes a multiple of 1/ε² draws, so an attempt may take this many answers times 1/ε², within these limits.
+_ANSWERS_FOR_A_DRAW, _FEWEST_ANSWERS, _MOST_ANSWERS = 0.002, 100, 5_000
+_NEARLY_ALL = 0.9  # of the features
 
 
 def nushap(
@@ -139,7 +141,9 @@ def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -
 
 
 def _from_queries(cache: CachedOracle, request: Request, run: Run) -> Scores:
-    oracle, accuracy, sampler = cache.oracle, request.accuracy, None
+    """Scores where the CXps are not known in advance: list them if that is asked for or cheap, and else sample."""
+    oracle, accuracy = cache.oracle, request.accuracy
+    sampler = None
     try:
         if not _can_change(cache):
             return constant_game(oracle, fractions=request.fractions)
@@ -167,6 +171,7 @@ def _from_queries(cache: CachedOracle, request: Request, run: Run) -> Scores:
 
 
 def _can_change(cache: CachedOracle) -> bool:
+    """Whether any point changes the prediction. It raises if one does so with every feature fixed."""
     cache.require_waxp()
     return cache.ask(np.zeros(cache.oracle.n_features, bool)) is not None
 
@@ -176,7 +181,7 @@ def _listed(cache: CachedOracle, accuracy: Accuracy, microseconds: float) -> Arr
     if cache.candidates.sum() <= FEW_PLAYERS:
         most = MAX_KNOWN_SETS
     else:
-        most = int(np.clip(0.002 / accuracy.epsilon**2, 100, 5_000))
+        most = int(np.clip(_ANSWERS_FOR_A_DRAW / accuracy.epsilon**2, _FEWEST_ANSWERS, _MOST_ANSWERS))
     try:
         return all_cxps(cache.under(WorkLimit(cache.deadline, microseconds)), most)
     except OutOfWorkError:
@@ -184,6 +189,7 @@ def _listed(cache: CachedOracle, accuracy: Accuracy, microseconds: float) -> Arr
 
 
 def _from_sets(oracle: Oracle, sets: Array, request: Request, run: Run, steps: int) -> Scores:
+    """Scores from all CXps, smallest first. "auto" samples if their circuit takes more than `steps` to compile."""
     if not len(sets):
         return constant_game(oracle, fractions=request.fractions)
     if not sets[0].any():
@@ -207,7 +213,7 @@ def _from_sets(oracle: Oracle, sets: Array, request: Request, run: Run, steps: i
 def _flatness_note(oracle: Oracle, sets: Array) -> str:
     """Real-valued rows differ from each other everywhere, which makes all of a sample's scores equal."""
     smallest = sizes(sets[:1])[0]
-    if oracle.scope != "sample" or smallest < max(2, 0.9 * oracle.n_features):
+    if oracle.scope != "sample" or smallest < max(2, _NEARLY_ALL * oracle.n_features):
         return ""
     if np.isin(oracle.near.instance, (0, 1)).all():
         return ""  # among yes-or-no features, a lone CXp of all features is an ordinary answer, as for a disjunction
