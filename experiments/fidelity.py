@@ -13,8 +13,9 @@ from experiments.datasets import classified, locate
 from experiments.report import Report
 from experiments.runner import Result, Settings, Unit
 
-BUDGETS = (2_000, 10_000, 50_000, 200_000)
+BUDGETS = (2_000, 10_000, 50_000)
 _RIVALS = {"the model": "-", "the data set": "--", "shap's samples": "-.", "shap's scores": ":"}
+_BY_TREES = "guided by its trees"
 
 
 def units(settings: Settings) -> Iterator[Unit]:
@@ -54,9 +55,8 @@ def measure(
         }
         found |= {"shap's samples": both.nushap, "shap's scores": both.shap}
         for budget in budgets:
-            found[f"guided {budget:,}"] = fx.NuShapExplainer(model, data, scope="sample", budget=budget, **options)(
-                rows
-            )
+            found[f"guided {budget:,}"] = fx.NuShapExplainer(model.predict, data, budget=budget, **options)(rows)
+        found[_BY_TREES] = fx.NuShapExplainer(model, data, scope="sample", **options)(rows)
     lines = [
         {"data": name, "model": family, "instance": i, "scores": label} | _against(truth[i], np.abs(result.values[i]))
         for label, result in found.items()
@@ -74,21 +74,13 @@ def report(results: dict[str, Result], settings: Settings, page: Report) -> None
     page.table(
         "fidelity",
         f"Total variation distance from nuSHAP on the model / RBO with it, for XGBoost 50 × 4, as the mean of "
-        f"{rows['instance'].nunique()} instances. shap is its PermutationExplainer, and its "
-        "absolute scores are scaled to "
-        "sum to 1. A guided sample is named by its budget of predictions. Tied scores keep even the model's "
-        "RBO with itself below 0.97.",
+        f"{rows['instance'].nunique()} instances. shap is its PermutationExplainer, and its absolute scores are scaled "
+        "to sum to 1. The guided sample of a black box is named by its budget of predictions. Tied scores keep even "
+        "the model's RBO with itself below 0.97.",
         cells.reset_index(),
     )
     with page.figure("fidelity", "The same, by the guided sample's budget.", 2, len(cells.columns), (11, 5.5)) as axes:
-        for ax, (column, name) in zip(axes, pd.MultiIndex.from_product([means.columns, cells.columns]), strict=True):
-            own = means[column][name]
-            ax.semilogx(BUDGETS, [own[f"guided {budget:,}"] for budget in BUDGETS], "o-", label="guided sample")
-            for k, (rival, style) in enumerate(_RIVALS.items(), 1):
-                ax.axhline(own[rival], linestyle=style, color=f"C{k}", label=rival)
-            label = "distance (lower is closer)" if column == "distance" else "RBO (higher is closer)"
-            ax.set(title=name, xlabel="budget of predictions", ylabel=label, ylim=(-0.02, 1))
-        axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+        draw(means, list(cells.columns), axes)
     faults = rows[rows["scores"] == "shap's scores"].groupby(["model", "data"], sort=False)
     counts = faults.agg(
         instances=("instance", "size"),
@@ -104,6 +96,19 @@ def report(results: dict[str, Result], settings: Settings, page: Report) -> None
         "bounds. The tree has depth 6.",
         counts.sort_index(level="model", sort_remaining=False).reset_index(),
     )
+
+
+def draw(means: pd.DataFrame, names: list[str], axes: Any) -> None:
+    """A row of axes for each measure, and a column for each data set."""
+    for ax, (column, name) in zip(axes, pd.MultiIndex.from_product([means.columns, names]), strict=True):
+        own = means[column][name]
+        ax.semilogx(BUDGETS, [own[f"guided {budget:,}"] for budget in BUDGETS], "o-", label="guided black box")
+        ax.plot(BUDGETS[-1], own[_BY_TREES], "x", color="black", label=_BY_TREES)
+        for k, (rival, style) in enumerate(_RIVALS.items(), 1):
+            ax.axhline(own[rival], linestyle=style, color=f"C{k}", label=rival)
+        label = "distance (lower is closer)" if column == "distance" else "RBO (higher is closer)"
+        ax.set(title=name, xlabel="budget of predictions", ylabel=label, ylim=(-0.02, 1))
+    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
 
 
 def _against(truth: fx.Attribution, sizes: Any) -> dict[str, Any]:

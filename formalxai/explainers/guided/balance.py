@@ -18,12 +18,13 @@ _STEP, _SMALL_SCORE = 4.0, 0.01
 _SETTLE_FROM, _SETTLING = 4, 1.25  # from this round on, the number of settled sets grows by this factor
 _MOST_GIVEN = 4096
 _DRAWS_OF_TEST = 50_000
+_INEXACTNESS = 0.03  # the L1 distance that the balance itself leaves
 
 
 def balanced(given: Array, found: Array, pivots: Array, rng: np.random.Generator, deadline: Deadline) -> Array:
     """The positions of the sets in `found` to keep, beside all that are `given`, which come smallest first.
 
-    The guide's counts of `pivots` give the scores to come close to. All sets stay if chance explains the difference.
+    The guide's counts of `pivots` give the scores to come close to. All sets stay if they are as close as can be told.
 
     Each feature has a price, which rises while it is overrated and falls while it is underrated. A set stays if its
     random allowance pays for its features. A small set moves the scores by a leap, so those are settled first, and the
@@ -33,7 +34,7 @@ def balanced(given: Array, found: Array, pivots: Array, rng: np.random.Generator
     sets = np.vstack([given, found])
     order = np.argsort(sizes(sets), kind="stable")
     sets = sets[order]
-    if _is_within_chance(_scores(sets, width, _DRAWS_OF_TEST, rng, deadline), pivots):
+    if _is_close_enough(_scores(sets, width, _DRAWS_OF_TEST, rng, deadline), pivots):
         return np.arange(len(found))
 
     members = unpack(sets, width)
@@ -61,8 +62,8 @@ def _scores(sets: Array, width: int, draws: int, rng: np.random.Generator, deadl
     return sampler.counts / draws
 
 
-def _is_within_chance(scores: Array, pivots: Array) -> bool:
+def _is_close_enough(scores: Array, pivots: Array) -> bool:
     """Between two estimates of the same scores, the L1 distance has about this mean, and a deviation under `error`."""
     error = np.sqrt(1 / pivots.sum() + 1 / _DRAWS_OF_TEST)
     mean = error * np.sqrt(2 / np.pi * scores).sum()
-    return bool(np.abs(scores - pivots / pivots.sum()).sum() <= mean + 2 * error)
+    return bool(np.abs(scores - pivots / pivots.sum()).sum() <= mean + 2 * error + _INEXACTNESS)

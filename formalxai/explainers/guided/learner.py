@@ -13,6 +13,7 @@ from formalxai.explainers.guided.pool import Known, Pool
 from formalxai.explainers.guided.surrogate import BATCH, Climbs, Surrogate
 from formalxai.oracles.sample import SampleOracle
 
+# A donor is a row of the data that predicts otherwise. The values of the very nearest become levels.
 _EXACT_DONORS, _NEAREST_DONORS, _RANDOM_DONORS = 2, 512, 512
 _FIRST_ROUND, _GROWTH, _FULL_ROUNDS = 64, 0.25, 25  # a round grows by this share of all before it
 _LARGEST_ROUND, _CELLS_OF_A_ROUND = 4096, 1 << 20
@@ -23,11 +24,15 @@ _SHRUNK, _MUTATED = 0.6, 0.12
 _REPLAYS, _FEWEST_BATCHES = 20, 40  # how often training sees as many points as the round had
 _CELLS_OF_A_SLICE = 1 << 16  # between looks at the deadline
 _DRAWS_OF_ESTIMATE, _STAGES, _LAST_REPLAYS = 48_000, 12, 10
-_NEARLY_COMPLETE = 0.02
+_NEARLY_COMPLETE = 0.02  # with less success than this, the pool needs no estimate
+_TRUST = 0.85  # in the surrogate's pivots, beside the confirmed ones
+_RARE = 0.1  # a pivot that is seen less than this share of an average one
 _AIM_OF_ESTIMATE = -0.3  # the surrogate finds a little less than the model allows
 
 
 class Learner(Guide):
+    """It remembers the latest answers, and trains on them after each round."""
+
     def __init__(
         self, on_data: SampleOracle, data: Table, values: DataValues, budget: int, rng: np.random.Generator
     ) -> None:
@@ -69,14 +74,15 @@ class Learner(Guide):
         if self._success < _NEARLY_COMPLETE or self._asked <= _OPENING:
             return None
         # The surrogate goes on training between the stages, so that the errors of its passing states cancel.
-        counts = np.zeros(len(self.levels.counts))
+        guessed, confirmed = np.zeros((2, len(self.levels.counts)))
         for _ in range(_STAGES):
             self._train(_LAST_REPLAYS * self._n_remembered // (_STAGES * BATCH), deadline)
             for size in self._slices(min(4 * self._asked, _DRAWS_OF_ESTIMATE) // _STAGES, deadline):
                 known, aims = self.pool.draw(size, self._rng), np.full(size, _AIM_OF_ESTIMATE)
                 climbs = self._surrogate.climb(known.orders, known.n_free, aims, np.zeros(size, bool))
-                counts += pivot_counts(known, climbs.n_free)
-        return counts
+                guessed += pivot_counts(known, climbs.n_free)
+                confirmed += pivot_counts(known, known.n_free)
+        return _TRUST * _above_floor(guessed, confirmed) + (1 - _TRUST) * confirmed
 
     @property
     def _n_remembered(self) -> int:
@@ -138,6 +144,17 @@ class Learner(Guide):
 
     def _random(self, known: Known) -> Array:
         return (self._rng.random(known.orders.shape) * self.levels.counts).astype(np.uint8)
+
+
+def _above_floor(guessed: Array, confirmed: Array) -> Array:
+    """The best of many noisy levels always seems to gain, so the surrogate makes even an unread feature a pivot now and
+    then. The features that are seldom confirmed show how often, and that much is taken from all."""
+    is_rare = confirmed < _RARE * confirmed.mean()
+    if not is_rare.any():
+        return guessed
+    floor = max(np.median((guessed - confirmed)[is_rare]), 0)
+    above = np.maximum(guessed - floor, 0)
+    return np.asarray(above * guessed.sum() / above.sum()) if above.any() else guessed
 
 
 def _first(orders: Array, counts: Array) -> Array:
