@@ -8,6 +8,7 @@ from formalxai.core.attribution import Attribution
 from formalxai.core.parallel import Workers
 from formalxai.core.progress import progress
 from formalxai.core.runtime import Deadline
+from formalxai.explainers.row_runs import batch_size
 from formalxai.explainers.row_scores import RowScorer, Scope
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.mean_of_rows import mean_nushap
@@ -19,7 +20,8 @@ def mean_scores(
 ) -> Attribution:
     prepare = partial(_oracles, scope, scorer.seed, time_limit)
     if scope.samples_each_row:
-        batches = [rows[start : start + scope.batch_size] for start in range(0, len(rows), scope.batch_size)]
+        size = batch_size(scope, len(rows), workers)
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
         prepared = [row for batch in workers.map(prepare, batches, len(batches), "Samples") for row in batch]
         notes = [note for _, note in prepared]
 
