@@ -66,7 +66,8 @@ class GroupedSchema(Schema):
 
     def position(self, feature: Feature) -> int:
         for group in self.grouping.groups:
-            if feature not in self.names and feature in (self.source.names[column] for column in group.columns):
+            members = [self.source.names[column] for column in group.columns]
+            if feature in members and feature not in self.names:
                 raise InputError(f"{feature!r} is part of the group {group.name!r}. Name the group in its place.")
         return super().position(feature)
 
@@ -128,7 +129,7 @@ def read_groups(groups: Mapping[str, tuple[Feature, ...]], schema: Schema) -> Gr
 def dummy_codes(group: Group, schema: Schema) -> Array:
     """For each value of a group, the codes of its columns."""
     off, on = np.transpose([_off_and_on(schema.columns[column], group) for column in group.columns])
-    return np.where(np.eye(len(on) + 1, len(on), dtype=bool), on, off)
+    return np.asarray(np.where(np.eye(len(on) + 1, len(on), dtype=bool), on, off))
 
 
 def grouped_schema(schema: Schema, grouping: Grouping) -> GroupedSchema:

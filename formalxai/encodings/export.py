@@ -86,7 +86,7 @@ def wcnf(
     Returns
     -------
     str
-        The text of the file. Its header says what each answer means, and encodings/cnf.md specifies it.
+        The text of the file. Its header says what each answer means, and encodings/wcnf.md specifies it.
 
     Examples
     --------

@@ -23,6 +23,8 @@ class TreeFormula(SmtFormula):
         super().__init__(grid.problem)
         self._grid, self._nodes = grid, grid.model.nodes
         self._conditions: dict[int, dict[int, Any]] = {}
+        if self.space.precision is not None:  # between two cuts there may be reals, and yet no float of the column
+            self.assertions += [self._in_cells(j, grid.allowed[0]) for j in range(len(self.x))]
         for g, goal in enumerate(goals):
             best_below, terms = goal.worth.copy(), []
             for tree in goal.gaps.trees.tolist():

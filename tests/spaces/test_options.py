@@ -11,6 +11,7 @@ import pytest
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
 
 import formalxai as fx
 from formalxai.core.errors import InputError
@@ -107,6 +108,15 @@ def test_a_box_holds_its_bounds_and_not_the_next_float(dtype, backend):
         last = np.nextafter(data[1, 0], dtype(0))
         ajar = fx.model_oracle(**options, impossible=[{0: fx.Real(0.3, float(last))}])
         assert ajar.counterexample([1]).tolist() == data[1].tolist()
+
+
+@pytest.mark.parametrize("backend", ["search", "sat", "smt"])
+def test_no_point_hides_between_a_box_and_a_threshold(backend):
+    """The reals just below 0.3 round to it in float32, so the model sends them right, but a float32 table has none."""
+    data = np.array([[0], [0.3]] * 5, np.float32)
+    stump = XGBClassifier(n_estimators=1, min_child_weight=0, n_jobs=1).fit(data, [0, 1] * 5)
+    oracle = fx.model_oracle(stump, data[0], data=data, impossible=[{0: fx.Real(0.3)}], backend=backend)
+    assert oracle.is_waxp([])
 
 
 def test_conditions_in_whole_numbers_make_a_column_of_them_whole():
