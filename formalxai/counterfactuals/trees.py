@@ -9,7 +9,7 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import new_box
 from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_of
-from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, descend, new_forks
+from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, PAUSED, descend, new_forks
 from formalxai.counterfactuals.moves import NO_FEATURE, Survey, new_survey, settle
 from formalxai.counterfactuals.remnants import new_remnant
 from formalxai.counterfactuals.tolls import new_tolls
@@ -19,7 +19,7 @@ from formalxai.problems.targets import Route, routes_to
 
 _HEAD_START = 20  # slices of the main search, before any goes to the lower bound
 _SLICES_FOR_ONE = 8  # after that, one in so many does
-_FIRST_MOVES, _MOVES_PER_SLICE = 30_000, 40_000  # work for local moves: about a tenth of the search's
+_MOVES_PER_SLICE = 40_000  # work for local moves: about a tenth of the search's
 _SLICE_MICROSECONDS = 4_000
 
 
@@ -56,7 +56,7 @@ class _Search:
         self._dearest = 2 * float(np.maximum.reduceat(finite, starts).sum()) + 1  # above any total
         self._is_counting = bool((finite == np.floor(finite)).all() and self._dearest < 2**53)
         self._best: Array | None = None  # the cells of the best point
-        self._home = np.lexsort((*self._choices.spends[::-1], self._grid.cells.feature))[starts]
+        self._home = self._grid.home.astype(np.int64)
 
     def raise_bound(self) -> Iterator[None]:
         while True:
@@ -78,7 +78,7 @@ class _Search:
         box, remnant = new_box(forest, choices), new_remnant(forest, choices)
         tolls = new_tolls(forest, choices)
         forks, spurious = new_forks(choices, tolls), False
-        moves, allowance = self._wander(forest, forks.hint), _FIRST_MOVES
+        moves, allowance = self._wander(forest, forks.hint), 0
         while True:
             while allowance > 0:
                 allowance -= next(moves)
@@ -88,7 +88,8 @@ class _Search:
             if status == FOUND or (status == CLOSE and self._is_wanted(route, box.cheapest)):
                 self._offer(box.cheapest)
             spurious = status == CLOSE
-            allowance += _MOVES_PER_SLICE
+            if status == PAUSED:
+                allowance += _MOVES_PER_SLICE
             yield
 
     def _wander(self, forest: Forest, hint: Array) -> Iterator[int]:

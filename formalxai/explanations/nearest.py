@@ -34,7 +34,10 @@ def search(oracle: ModelOracle[Any], request: Request, deadline: Deadline) -> Pr
 
 def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline: Deadline) -> Array:
     """Where a feature's price does not grow with its distance, as with L0, let it still go no further than it must."""
-    cost, usual = request.cost, cost_of(request.problem)
+    cost = request.cost
+    if cost.norm != "l0" and cost.per_unit.all():
+        return point
+    usual = cost_of(request.problem)
     is_loose = cost.changes(point) & ((cost.jumps & ~usual.jumps) | (cost.per_unit == 0))
     progress = Progress(point, usual.total(point))
     if is_loose.any():
@@ -59,7 +62,9 @@ def in_short_numbers(request: Request, point: Array) -> Verdict | None:
     """A point just beyond this one that has fewer digits, if there is one that the user's model confirms."""
     for share in _SHARES_ADDED:
         short = _shortened(request, point, share)
-        if not np.array_equal(short, point, equal_nan=True) and request.permits(short[None])[0]:
+        if np.array_equal(short, point, equal_nan=True):
+            break
+        if request.permits(short[None])[0]:
             with suppress(UndecidedError):
                 return replay(request, short)
     return None

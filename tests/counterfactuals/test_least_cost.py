@@ -70,7 +70,7 @@ def same(column, value):
     return column.isna() if pd.isna(value) else column == value
 
 
-@pytest.mark.parametrize(("family", "task"), [*product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.CASES])
+@pytest.mark.parametrize(("family", "task"), [*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()])
 def test_the_cost_is_the_least(family, task):
     check(zoo.case(family, task, 0), task, np.random.default_rng([*family.encode(), len(task)]))
 
