@@ -51,7 +51,7 @@ def _cheapest_in(request: Request, box: Space) -> Array:
         values = np.array(box.listed.get(j, [point[j]] if low[j] <= high[j] else []))
         values = np.append(values, np.nan) if box.missing[j] else values
         point[j] = values[np.lexsort((cost.changed(j, values), cost.prices(j, values)))[0]]
-    return point
+    return np.asarray(point)
 
 
 def _halves(request: Request, box: Space, nearest: Array, witness: Array) -> list[Space]:

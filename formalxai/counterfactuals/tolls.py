@@ -138,14 +138,14 @@ def _evaluate(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls) -> float
     _clear(income, remnant.counts[OPTIONS] + 1)
     size = 0.0
     for test in range(remnant.counts[TESTS]):
-        left, right, j = toll[2 * test], toll[2 * test + 1], np.uint64(remnant.test_feature[test])
+        left, right, j = toll[2 * test], toll[2 * test + 1], remnant.test_feature[test]
         first, cut, special = remnant.option_start[j], remnant.test_cut[test], remnant.option_special[j]
         size += left + right
         if first < special:  # an ordered option's income is held as the difference from the one before
             income[np.uint64(first)] += left
             if cut < special:
                 income[np.uint64(cut)] += right - left
-        for option in range(special, remnant.option_start[j + one]):
+        for option in range(special, remnant.option_start[j + 1]):
             income[option] += left if option_goes_left(forest, remnant, test, option) else right
 
     for_price, for_changes, spends = tolls.rates[PRICE], tolls.rates[CHANGES], remnant.option_spends

@@ -16,7 +16,8 @@ from formalxai.oracles.on_model import ModelOracle, on_model
 from formalxai.problems.costs import cost_of
 from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
 
-_SHARES_ADDED = (1e-4, 1e-8)  # to a move, so that its end has fewer digits
+# So that its end has fewer digits, a move may grow by a share of its length, or of its feature's deviation.
+_SHARES_IN_PRINT, _SHARES_IN_A_WITNESS = (1e-3, 1e-5, 1e-8), (1e-5, 1e-8)
 _WITNESS_MICROSECONDS = 200_000
 
 
@@ -58,9 +59,9 @@ def replay(request: Request, point: Array) -> Verdict:
     return Verdict(point, predictions[0])
 
 
-def in_short_numbers(request: Request, point: Array) -> Verdict | None:
+def in_short_numbers(request: Request, point: Array, shares: tuple[float, ...] = _SHARES_IN_PRINT) -> Verdict | None:
     """A point just beyond this one that has fewer digits, if there is one that the user's model confirms."""
-    for share in _SHARES_ADDED:
+    for share in shares:
         short = _shortened(request, point, share)
         if np.array_equal(short, point, equal_nan=True):
             break
@@ -83,7 +84,8 @@ def nearest_witness(oracle: Oracle, free: Array, deadline: Deadline) -> Verdict:
             with suppress(UndecidedError):
                 _run(reasoner, request, progress, WorkLimit(deadline, _WITNESS_MICROSECONDS))
             if progress.point is not None:
-                return in_short_numbers(request, progress.point) or replay(request, progress.point)
+                short = in_short_numbers(request, progress.point, _SHARES_IN_A_WITNESS)
+                return short or replay(request, progress.point)
     return oracle.witness(~free, deadline)
 
 
@@ -96,6 +98,7 @@ def _shortened(request: Request, point: Array, share: float) -> Array:
     space, origin, short = request.space, request.cost.origin, point.copy()
     for j in np.flatnonzero(request.cost.changes(point) & ~np.isnan(point) & ~space.integer).tolist():
         if j not in space.listed:
-            further = point[j] + share * (point[j] - np.nan_to_num(origin[j]))
+            move = point[j] - np.nan_to_num(origin[j])
+            further = point[j] + share * np.sign(move) * max(abs(move), request.problem.spread.deviation[j])
             short[j] = shortest_between(point[j], min(max(further, space.low[j]), space.high[j]))
     return request.problem.schema.rounded(short)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,7 +32,7 @@ def changes(found: Counterfactual | Sequence[Counterfactual], *, max_display: in
     >>> both = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1])
     >>> ax = fx.plots.changes(fx.find_counterfactual(fx.model_oracle(both, [0, 0])))
     """
-    several = list(found) if isinstance(found, list | tuple) else [found]
+    several: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     if found is None or not several:
         raise InputError("It is proven that there is no counterfactual, so there is nothing to draw.")
     if not all(isinstance(one, Counterfactual) for one in several):
@@ -43,7 +44,7 @@ def changes(found: Counterfactual | Sequence[Counterfactual], *, max_display: in
 
     top, places, names = 0.0, [], []
     for rank, (one, lines) in enumerate(zip(several, groups, strict=True)):
-        ax.text(0.01 * longest, -top, _heading(one), va="center", fontweight="bold")
+        ax.text(0.01 * longest, -top, _heading(one, rank), va="center", fontweight="bold", size="small")
         for place, (name, values, length) in enumerate(lines, 1):
             ax.barh(-top - place, length, 0.65, color=BLUE if rank == 0 else GREY)
             ax.annotate(values, (length, -top - place), (4, 0), textcoords="offset points", va="center", size="small")
@@ -57,8 +58,10 @@ def changes(found: Counterfactual | Sequence[Counterfactual], *, max_display: in
     return ax
 
 
-def _heading(one: Counterfactual) -> str:
+def _heading(one: Counterfactual, rank: int) -> str:
     proof = "proven least" if one.optimal else "not proven least"
+    if rank > 0:
+        proof += " over other features"
     outcome = " → ".join(literal(prediction, 20) for prediction in one._text.predictions)
     return f"{outcome}: {one._request.cost.norm.upper()} cost {short(one.cost)}, {proof}"
 

@@ -23,11 +23,11 @@ def test_it_prints_short_numbers_that_are_true_and_says_over_which_space():
     found = fx.find_counterfactual(oracle(), target="maybe", fixed=["age"], max_changes=1)
     assert found.changes == {"rate": (0.1, pytest.approx(0.35))}
     assert str(found) == (
-        "IF rate changes from 0.1 to 0.35001 THEN prediction changes from 'no' to 'maybe'\n"
+        "IF rate changes from 0.1 to 0.3501 THEN prediction changes from 'no' to 'maybe'\n"
         "L1 cost 1.061, proven to be the least (within the data's ranges; to 'maybe'; with 'age' fixed; "
         "with at most 1 change)."
     )
-    assert MODEL.predict(pd.DataFrame({"age": 20, "rate": [0.35, 0.35001]})).tolist() == ["no", "maybe"]
+    assert MODEL.predict(pd.DataFrame({"age": 20, "rate": [0.35, 0.3501]})).tolist() == ["no", "maybe"]
 
 
 def test_a_declared_real_domain_lifts_the_whole_steps():
