@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline
+from formalxai.core.compiled import inline, inner
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest, cell_goes_left
-from formalxai.counterfactuals.kernels import inner
 
 
 class Box(NamedTuple):

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline
+from formalxai.core.compiled import inline, inner
 from formalxai.core.schema import Array
-from formalxai.counterfactuals.kernels import inner
 from formalxai.models.decisions import Goal
 from formalxai.models.nodes import Nodes, directions
 from formalxai.models.trees import Gaps

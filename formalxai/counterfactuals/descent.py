@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline
+from formalxai.core.compiled import compiled_lean, inline, inner
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import Box, afford, keep_side, reopen
 from formalxai.counterfactuals.choices import Choices, Forest, leaf_below
-from formalxai.counterfactuals.kernels import inner, outer
 from formalxai.counterfactuals.remnants import (
     OPTIONS,
     SPLITS,
@@ -57,7 +56,7 @@ def new_forks(choices: Choices, tolls: Tolls) -> Forks:
     )
 
 
-@outer
+@compiled_lean
 def descend(
     forest: Forest,
     choices: Choices,

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import compiled
+from formalxai.core.compiled import compiled, inner
 from formalxai.core.schema import Array
-from formalxai.counterfactuals.kernels import inner
 
 IN_RANGE = -1  # in place of a pick
 _SHORTFALL, _SURPLUS, _POINT = range(3)  # the kinds of the simplex method's variables

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from formalxai.core.compiled import compiled_lean, inner
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest, child, leaf_below
-from formalxai.counterfactuals.kernels import inner, outer
 
 NO_FEATURE = -1
 _MOST_MOVES = 300
@@ -29,7 +29,7 @@ def new_survey(forest: Forest, choices: Choices) -> Survey:
     return Survey(first, end, gains, np.empty(len(forest.low)), stack, seen)
 
 
-@outer
+@compiled_lean
 def settle(
     forest: Forest, choices: Choices, survey: Survey, limits: Array, chosen: Array, barred: int
 ) -> tuple[float, int]:

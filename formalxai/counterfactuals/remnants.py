@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline
+from formalxai.core.compiled import inline, inner
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import Box
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest, cell_goes_left
-from formalxai.counterfactuals.kernels import inner
 
 SPLITS, TESTS, OPTIONS = range(3)  # positions in `Remnant.counts`
 SPLIT, CLOSED = -1, -2  # in place of a leaf

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.compiled import inline
+from formalxai.core.compiled import inline, inner
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import Box, close
 from formalxai.counterfactuals.choices import CHANGES, PRICE, Choices, Forest
-from formalxai.counterfactuals.kernels import inner
 from formalxai.counterfactuals.remnants import CLOSED, OPTIONS, SPLIT, SPLITS, TESTS, Remnant, option_goes_left
 from formalxai.models.rounding import slack_of_relaxation
 

@@ -12,11 +12,12 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Feature
 from formalxai.explanations.counterfactual import Counterfactual, counterfactual_of
 from formalxai.explanations.nearest import drawn_in, search
+from formalxai.explanations.queries import positions_of
 from formalxai.oracles.base import Oracle, check_oracle
 from formalxai.oracles.on_model import ModelOracle, on_model
 from formalxai.problems.costs import cost_of
 from formalxai.problems.request import Progress, Request, in_whole_steps, pinned
-from formalxai.problems.targets import read_target
+from formalxai.problems.targets import read_target, within_reach
 
 
 def find_counterfactual(
@@ -132,14 +133,16 @@ def _in_turn(
     problem, width = oracle.problem, oracle.n_features
     if max_changes is not None:
         check_count("max_changes", max_changes, least=0)
+    wanted = read_target(problem, target)
+    problem = within_reach(problem, wanted)
     request = Request(
         problem=problem,
         space=in_whole_steps(problem, problem.free),
         cost=cost_of(problem, norm, weights),
-        target=read_target(problem, target),
+        target=wanted,
         max_changes=width if max_changes is None else min(int(max_changes), width),
     )
-    held, found = problem.schema.mask(() if fixed is None else fixed), list[Counterfactual]()
+    held, found = problem.schema.mask(positions_of(oracle, fixed)), list[Counterfactual]()
     while len(found) < count:
         try:
             nearest = _nearest(oracle, request, held, deadline)

@@ -12,6 +12,7 @@ from formalxai.core.errors import InputError, Option, UndecidedError, listing
 from formalxai.core.schema import Array, plain
 from formalxai.core.similarity import interval
 from formalxai.models.decisions import NO_MARGIN, ClassDecision, Goal, Regression
+from formalxai.models.rounding import UNREACHABLE
 from formalxai.models.single_tree import SingleTree
 from formalxai.problems.problem import Problem
 
@@ -56,6 +57,14 @@ def routes_to(problem: Problem[Any], target: Target | None, slack: float) -> lis
     if not route:
         raise UndecidedError("The prediction misses ", Option("target"), " only by the model's rounding. Widen it.")
     return [route] if all(goal.low < np.inf for goal in route) else []
+
+
+def within_reach(problem: Problem[Any], target: Target | None) -> Problem[Any]:
+    """The problem in which the far end of a linear model's one-sided domain lies beyond the target too."""
+    if target is None or target.labels:
+        return problem
+    bounds = np.abs([goal.low for route in routes_to(problem, target, 0.0) for goal in route])
+    return problem.reaching(float(bounds[bounds < UNREACHABLE].max(initial=0)))
 
 
 def read_target(problem: Problem[Any], given: Any) -> Target | None:

@@ -55,6 +55,7 @@ def test_a_feature_that_can_only_grow():
     domains = {"age": fx.Integer(30), "debt": fx.Real(1)}
     oracle = fx.model_oracle(model, data[1:2], data=data, domains=domains, similarity=fx.Similarity(prediction=1))
     assert fx.find_counterfactual(oracle, target=(527.5, None)).changes == {"age": (30, 530)}
+    assert fx.find_counterfactual(oracle, target=(1e8 + 0.5, None)).changes == {"age": (30, 1e8 + 3)}
     assert fx.find_counterfactual(oracle, target=(None, 8)).changes == {"debt": (1, pytest.approx(11))}
     assert fx.find_counterfactual(oracle, target=(None, 8), fixed=["debt"]) is None
     assert fx.find_counterfactual(oracle, target=8).prediction == pytest.approx(9)

@@ -32,6 +32,7 @@ def test_it_prints_short_numbers_that_are_true_and_says_over_which_space():
 
 def test_a_declared_real_domain_lifts_the_whole_steps():
     assert fx.find_counterfactual(oracle(), target="yes").changes == {"age": (20, 41)}
+    assert repr(fx.find_counterfactual(oracle(), target="yes").changes) == "{'age': (20, 41)}"
     assert "in whole steps" in str(fx.find_counterfactual(oracle(), target="yes"))
     assert 40 < fx.find_counterfactual(oracle(domains={"age": fx.Real(20)}), target="yes").point["age"] < 40.001
 
