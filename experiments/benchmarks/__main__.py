@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from experiments.benchmarks import (
     backends,
     catboost_models,
+    counterfactuals,
     default_models,
     growth,
     models,
@@ -24,7 +25,19 @@ from experiments.report import markdown
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (sample, growth, startup, backends, models, default_models, sampler, catboost_models, pairwise, rules)
+    for module in (
+        sample,
+        growth,
+        startup,
+        backends,
+        models,
+        default_models,
+        sampler,
+        catboost_models,
+        pairwise,
+        rules,
+        counterfactuals,
+    )
 }
 
 
