@@ -18,7 +18,7 @@ _COLUMNS = ["row", "rank", "changes", "prediction", "cost", "lower_bound", "opti
 
 @click.command()
 @shared.group(shared.table, shared.problem, shared.backend)
-@click.option("--target", multiple=True, metavar="CLASS", help="The class to get, or a range such as 100..200 or 100..")
+@click.option("--target", multiple=True, help="The class to get, or for a regressor a range such as 100..200.")
 @click.option("--fix", "fixed", multiple=True, metavar="COLUMN", help="A feature that may not change. Repeatable.")
 @shared.choice("--cost", "l1 l2 l0", "How the features' distances add up. l0 counts the changes.")
 @click.option("--weight", "weights", multiple=True, metavar="COLUMN=COST", help="The cost of a unit. Repeatable.")

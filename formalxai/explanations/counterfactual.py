@@ -28,8 +28,8 @@ class CounterfactualText(NamedTuple):
 class Counterfactual:
     """A point near the instance that gets another prediction. `fx.find_counterfactual` makes them.
 
-    The point lies exactly at the model's threshold. It prints with shorter numbers, which go further by up to a thousandth
-    of the move or of a standard deviation, and which the model has confirmed too.
+    The point lies exactly at the model's threshold. It prints with shorter numbers, which go further by up to a
+    thousandth of the move or of a standard deviation, and which the model has confirmed too.
 
     Attributes
     ----------
