@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from formalxai.core.domains import LARGEST
 from formalxai.core.forms import FLOAT64, largest, plain_storage
 from formalxai.core.schema import Array, Schema
 from formalxai.core.tables import Table, read_table
 from formalxai.importers.tracing import Trace
 from formalxai.models.anatomy import Anatomy
 from formalxai.models.limits import Limits
+from formalxai.models.rounding import FLOAT32_UNIT
 
 _PROBES = 64
 _SMALL_INTEGERS = (
@@ -64,6 +66,18 @@ class Front:
     def inputs_if_missing(self) -> Array:
         """The model's inputs where every column is missing that may be."""
         return np.asarray(self.transform(np.where(self.takes_missing, np.nan, self.ordinary_points(1)))[0])
+
+    def with_reachable_limits(self) -> "Front":
+        """The limits were found in float64. In narrower floats, the steps before a limited one may round a number at
+        its limit to beyond it, so each is moved in until the steps accept it."""
+        limits = replace(self.limits, low=self.limits.low.copy(), high=self.limits.high.copy())
+        front, ordinary = replace(self, limits=limits), self.limits.ordinary
+        for ends in (limits.low, limits.high):
+            for j in np.flatnonzero(np.abs(ends) < LARGEST).tolist():
+                step = (ordinary[j] - ends[j]) * FLOAT32_UNIT
+                while not front._accepts(j, ends[j]) and abs(step) < abs(ordinary[j] - ends[j]):
+                    ends[j], step = ends[j] + step, 2 * step
+        return front
 
     def naming_inputs(self) -> "Front":
         """The same steps, with every category that they hand on listed in `inputs`."""
@@ -142,6 +156,15 @@ class Front:
         fractional = np.vstack([points, points[:1]])
         fractional[-1, integers] = (self.limits.ordinary + 0.5).clip(self.limits.low, self.limits.high)[integers]
         return not np.array_equal(self.transform(points), self.transform(fractional)[:-1], equal_nan=True)
+
+    def _accepts(self, feature: int, value: float) -> bool:
+        point = self.ordinary_points(1)
+        point[0, feature] = value
+        try:
+            self.transform(self.held(point))
+        except ValueError:
+            return False
+        return True
 
     def _without_unread(self, points: Array) -> Array:
         """A column that no step reads may hold text or dates, so not every number is a code there. 0 always is."""

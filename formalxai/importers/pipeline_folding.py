@@ -45,6 +45,8 @@ def _for_form(inner: ImportedModel, usual: Front, model: ImportedModel, schema: 
         with quietly():
             missing = takes_missing(model.black_box, schema, usual.limits.ordinary)
             front = replace(usual, asked=schema, takes_missing=missing)
+            if schema.precision is not None:
+                front = front.with_reachable_limits()
             if front.minds_fractions():
                 front = replace(front, whole_numbers=front.integer_columns())
             elif _changes_nothing(inner, front, usual):

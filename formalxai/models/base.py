@@ -211,8 +211,8 @@ class ImportedModel(GuardedReader):
             raise InputError(f"{what} has a missing value for {name!r}, which the model does not accept.")
         if (huge := (np.abs(points) > LARGEST).any(axis=0)).any():
             raise InputError(f"{what} has a value for {schema.names[huge.argmax()]!r} that is infinite or above 3e38.")
-        if self.limits is not None:
-            self.limits.check(points, schema, what)
+        if followed.limits is not None:
+            followed.limits.check(points, schema, what)
         for j in self.schema.categorical:
             if unknown := self._unknown_codes(points, schema, j):
                 raise InputError(

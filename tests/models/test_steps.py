@@ -62,6 +62,15 @@ def test_a_range_is_pulled_back_through_a_scaler():
         fx.model_oracle(model, [0.009])
 
 
+def test_box_cox_behind_a_scaler_in_float32():
+    case = zoo.case("box-cox", "binary", 0)
+    table = case.space.astype("float32")
+    predictions = case.model.predict(table)
+    oracle = fx.model_oracle(case.imported, table[7:8], domains=case.domains)
+    expected = brute.sufficient_sets(case.differs(case.space, 7), predictions != predictions[7])
+    assert {fixed for fixed in brute.subsets(4) if oracle.is_waxp(fixed)} == expected
+
+
 def test_numbers_that_the_model_takes_for_missing_are_not_left_out_unasked():
     model = make_pipeline(FunctionTransformer(np.sqrt), XGBClassifier(n_estimators=2)).fit(LINE, ABOVE)
     with pytest.raises(fx.FormalXAIError, match=r"has no bound, .* defined only from 0 .*domains"):
