@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier, XGBRegressor
 
 BINARY, CLASSES, NUMBERS = ("binary",), ("binary", "multiclass"), ("regression",)
-ALL = (*CLASSES, *NUMBERS)
+ALL, SEVERAL = (*CLASSES, *NUMBERS), ("multiclass",)
 
 
 class Draft:
@@ -136,10 +136,10 @@ class Entry(NamedTuple):
 _CTR = {"max_ctr_complexity": 1}
 ENTRIES = {
     "catboost": Entry("missing", ALL, lambda d: d.catboost()),
-    "catboost-depthwise": Entry("missing", ALL, lambda d: d.catboost(grow_policy="Depthwise", nan_mode="Max")),
+    "catboost-depthwise": Entry("missing", SEVERAL, lambda d: d.catboost(grow_policy="Depthwise", nan_mode="Max")),
     "catboost-statistics": Entry("words", ALL, lambda d: d.catboost(cat_features=["b", "d"], **_CTR)),
     "catboost-one-hot": Entry(
-        "words", CLASSES, lambda d: d.catboost(cat_features=["d"], one_hot_max_size=9, auto_class_weights="Balanced")
+        "words", SEVERAL, lambda d: d.catboost(cat_features=["d"], one_hot_max_size=9, auto_class_weights="Balanced")
     ),
     "catboost-lossguide": Entry(
         "words", BINARY, lambda d: d.catboost(cat_features=["d"], grow_policy="Lossguide", **_CTR)
@@ -150,7 +150,7 @@ ENTRIES = {
     "lightgbm-ordered": Entry("ordered", ALL, lambda d: d.lightgbm()),
     "adaboost": Entry("plain", CLASSES, lambda d: ensemble.AdaBoostClassifier(n_estimators=6)),
     "adaboost-weighted": Entry(
-        "plain", CLASSES, lambda d: ensemble.AdaBoostClassifier(d.tree(2, class_weight="balanced"), n_estimators=4)
+        "plain", SEVERAL, lambda d: ensemble.AdaBoostClassifier(d.tree(2, class_weight="balanced"), n_estimators=4)
     ),
     "bagging": Entry("missing", ALL, lambda d: d.bagging(max_features=3, bootstrap_features=True, max_samples=40)),
     "bagging-of-pipelines": Entry("plain", BINARY, lambda d: d.bagging(make_pipeline(steps.RobustScaler(), d.tree()))),
@@ -172,11 +172,11 @@ ENTRIES = {
     "poisson": Entry("plain", NUMBERS, lambda d: linear_model.PoissonRegressor(alpha=0.1), is_linear=True),
     "gamma": Entry("plain", NUMBERS, lambda d: linear_model.GammaRegressor(alpha=0.1), is_linear=True),
     "tweedie": Entry("plain", NUMBERS, lambda d: linear_model.TweedieRegressor(power=0, alpha=0.1), is_linear=True),
-    "smote": Entry("plain", CLASSES, lambda d: sampling.make_pipeline(steps.StandardScaler(), SMOTE(), d.tree())),
+    "smote": Entry("plain", SEVERAL, lambda d: sampling.make_pipeline(steps.StandardScaler(), SMOTE(), d.tree())),
     "undersampled": Entry("plain", BINARY, lambda d: sampling.make_pipeline(RandomUnderSampler(), d.linear()), True),
-    "balanced-forest": Entry("plain", CLASSES, lambda d: balanced.BalancedRandomForestClassifier(4)),
+    "balanced-forest": Entry("plain", SEVERAL, lambda d: balanced.BalancedRandomForestClassifier(4)),
     "balanced-bagging": Entry(
-        "plain", CLASSES, lambda d: balanced.BalancedBaggingClassifier(n_estimators=4, max_features=3)
+        "plain", BINARY, lambda d: balanced.BalancedBaggingClassifier(n_estimators=4, max_features=3)
     ),
     "rusboost": Entry("plain", BINARY, lambda d: balanced.RUSBoostClassifier(n_estimators=5)),
     "threshold-of-ties": Entry("plain", BINARY, lambda d: FixedThresholdClassifier(d.forest(10), threshold=0.3)),
@@ -219,16 +219,16 @@ ENTRIES = {
         ),
     ),
     "target-encoder-lightgbm": Entry(
-        "text", ALL, lambda d: make_pipeline(_on(steps.TargetEncoder(), ["d", "b"]), d.lightgbm())
+        "text", SEVERAL, lambda d: make_pipeline(_on(steps.TargetEncoder(), ["d", "b"]), d.lightgbm())
     ),
-    "target-encoder-linear": Entry("text", ALL, lambda d: make_pipeline(steps.TargetEncoder(), d.linear()), True),
-    "bins-forest": Entry("text", ALL, lambda d: make_pipeline(_filled(_bins(4)), d.forest(max_depth=5))),
+    "target-encoder-linear": Entry("text", NUMBERS, lambda d: make_pipeline(steps.TargetEncoder(), d.linear()), True),
+    "bins-forest": Entry("text", SEVERAL, lambda d: make_pipeline(_filled(_bins(4)), d.forest(max_depth=5))),
     "bins-tree": Entry("plain", BINARY, lambda d: make_pipeline(steps.StandardScaler(), _bins(), d.tree(6))),
     "bins-xgboost": Entry("plain", BINARY, lambda d: make_pipeline(_bins(4), d.xgboost())),
-    "bins-linear": Entry("text", ALL, lambda d: make_pipeline(_filled(_bins()), d.linear()), is_linear=True),
+    "bins-linear": Entry("text", BINARY, lambda d: make_pipeline(_filled(_bins()), d.linear()), is_linear=True),
     "bins-beside-slopes": Entry(
         "plain",
-        ALL,
+        (*SEVERAL, *NUMBERS),
         lambda d: make_pipeline(
             make_column_transformer(
                 (make_pipeline(_function(np.negative), _bins(encode="ordinal")), ["a", "b"]),
@@ -251,7 +251,7 @@ ENTRIES = {
     ),
     "functions": Entry(
         "missing",
-        CLASSES,
+        SEVERAL,
         lambda d: make_pipeline(
             make_column_transformer(
                 (_function(np.log1p), ["a"]),

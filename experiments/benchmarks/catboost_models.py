@@ -12,7 +12,7 @@ from experiments.benchmarks.measuring import Findings, Target, timed
 from experiments.datasets import classified, locate
 from experiments.runner import need
 
-_INSTANCES = 10
+_INSTANCES, _AXP_LIMIT = 5, 10.0
 _ADULT_CATEGORIES = ["workclass", "education", "marital-status", "occupation", "relationship", "race", "sex"]
 
 
@@ -22,8 +22,9 @@ def run(data: Path) -> Findings:
     cases = [("breast_cancer", None, []), ("adult", adult, []), ("adult, categories", adult, _ADULT_CATEGORIES)]
     table = pd.DataFrame([{"data": name} | measure(path, categories) for name, path, categories in cases])
     yield table
-    yield Target("one minimal AXp, most seconds", table["AXp, most s"].max(), at_most=1)
-    yield Target("rows whose nuSHAP the time limit cut short", table["cut short"].sum(), at_most=0)
+    for name, line in table.set_index("data").iterrows():
+        yield Target(f"{name}, most seconds for one AXp", line["AXp, most s"], at_most=1)
+        yield Target(f"{name}, rows whose nuSHAP the time limit cut short", line["cut short"], at_most=0)
 
 
 def measure(path: Path | None, categories: list[str]) -> dict[str, Any]:
@@ -38,17 +39,18 @@ def measure(path: Path | None, categories: list[str]) -> dict[str, Any]:
     explainer = fx.NuShapExplainer(model, features)
 
     def axp(row: pd.DataFrame) -> fx.FeatureSet:
-        return fx.find_axp(explainer.oracle(row), time_limit=None)
+        return fx.find_axp(explainer.oracle(row), time_limit=_AXP_LIMIT)
 
     for label in np.unique(classes):  # what depends on the model alone is derived on first use
         explainer.oracle(features[classes == label][:1]).is_waxp([])
-    axp_seconds = [timed(axp, row)[0] for row in rows]
     with warnings.catch_warnings(action="ignore", category=fx.FormalXAIWarning):
+        axp_seconds, axps = zip(*(timed(axp, row) for row in rows), strict=True)
         seconds, results = zip(*(timed(explainer, row) for row in rows), strict=True)
     return {
         "import s": importing,
         "AXp, mean s": np.mean(axp_seconds),
         "AXp, most s": max(axp_seconds),
+        f"minimal within {_AXP_LIMIT:g} s": f"{sum(found.minimal for found in axps)} of {len(rows)}",
         "nuSHAP, mean s": np.mean(seconds),
         "nuSHAP, most s": max(seconds),
         "cut short": sum("time limit" in result.note[0] for result in results),

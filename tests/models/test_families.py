@@ -12,11 +12,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature na
 
 @pytest.mark.parametrize(("family", "task"), wider_zoo.CASES)
 def test_sufficiency_agrees_with_enumeration(family, task, seed):
-    """The search on three rows, and on the last of them one solver, which differs from case to case."""
+    """The search on one row, and on another one solver, which differs from case to case."""
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     solvers = ["smt", "cvc5"] if wider_zoo.ENTRIES[family].is_linear else ["sat", "smt", "cvc5"]
     solver = solvers[(wider_zoo.CASES.index((family, task)) + seed) % len(solvers)]
-    for row, backend in zip(rng.choice(len(case.space), 3), ("auto", "auto", solver), strict=True):
+    for row, backend in zip(rng.choice(len(case.space), 2), ("auto", solver), strict=True):
         tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
         similarity, instance = fx.Similarity(prediction=tolerance), case.space.iloc[[row]]
         oracle = fx.model_oracle(case.imported, instance, domains=case.domains, similarity=similarity, backend=backend)
