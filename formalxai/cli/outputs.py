@@ -1,5 +1,6 @@
 """Results as a readable table, JSON, CSV, LaTeX, Markdown or a picture."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,7 +48,8 @@ class Outputs:
     def write(self, text: str) -> None:
         """Text for programs to read, which is UTF-8 wherever it goes."""
         if self.out is None:
-            click.echo(text.encode(errors="backslashreplace"), nl=False)
+            takes_bytes = hasattr(sys.stdout, "buffer")  # a notebook's output does not, nor a StringIO
+            click.echo(text.encode(errors="backslashreplace") if takes_bytes else text, nl=False)
         else:
             write_table(self.out, text, self._form)
 

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,10 @@ def test_a_console_that_is_not_utf8(tmp_path, monkeypatch):
 
     assert r"1 <= größe \u65e5 <= 2" in printed().decode("cp1252")
     assert json.loads(printed("--format", "json"))[0]["features"] == ["größe 日"]
+
+
+def test_records_go_to_an_output_that_takes_only_text(run):
+    command = "axp homes.csv --model dear.json --format csv"
+    with redirect_stdout(io.StringIO()) as output:
+        main(command.split(), standalone_mode=False)
+    assert output.getvalue() == run(command)
