@@ -13,7 +13,7 @@ from formalxai.core.domains import LARGEST, Categorical, Integer, Real, Space
 from formalxai.core.groups import grouped_like, ungrouped
 from formalxai.core.schema import Array, Column, Schema, printable
 from formalxai.core.tables import Table, read_table
-from formalxai.explanations.wording import clauses, outcome_of, rule_condition, span_condition
+from formalxai.explanations.wording import clauses, outcome_of, rule_condition, span_condition, typed_column
 from formalxai.models.guard import GuardedReader
 from formalxai.oracles.base import Oracle
 from formalxai.problems.impossible import Impossible
@@ -169,7 +169,8 @@ def rule_of(
     phrases |= {j: span_condition(schema.columns[j], side_of(box, j), span) for j, span in spans.items()}
     return Rule(
         conditions={
-            schema.names[j]: _condition(schema.columns[j], side_of(box, j), bool(box.integer[j])) for j in features
+            schema.names[j]: _condition(typed_column(schema, j), side_of(box, j), bool(box.integer[j]))
+            for j in features
         },
         prediction=oracle.prediction,
         coverage=None if data is None else float(coded.covers(data).mean()),

@@ -1,13 +1,14 @@
 """The words of explanations. What is printed is true as it reads, over the space that it names."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from formalxai.core.boxes import Side, side_of
 from formalxai.core.decimals import as_typed, exactly, grouped, readable, shortest_between
 from formalxai.core.domains import LARGEST, Space
-from formalxai.core.schema import Array, Column, plain, show
+from formalxai.core.schema import Array, Column, Schema, plain, show
 from formalxai.core.similarity import Bins, describe, interval
 from formalxai.oracles.base import Oracle
 from formalxai.problems.space_words import space_in_words
@@ -22,6 +23,14 @@ def space_of(oracle: Oracle) -> str:
     if problem is None:
         return "within the sample"
     return space_in_words(problem)
+
+
+def typed_column(schema: Schema, feature: int) -> Column:
+    """A column whose values are of the kind that the user's table has: 62 and True, where a model sees floats."""
+    column, form = schema.columns[feature], schema.form
+    if form is None or len(form.storages) != len(schema) or form.storages[feature].number_type is None:
+        return column
+    return replace(column, dtype=form.storages[feature].number_type)
 
 
 def implication(conditions: list[str], outcome: str) -> str:
@@ -60,6 +69,9 @@ def _room(bound: float, width: float) -> float:
 def fixed_condition(oracle: Oracle, feature: int) -> str:
     """What it means that a feature is fixed. The range of a tolerance is rounded inward."""
     near = oracle.near
+    if feature not in near.operators:
+        column = typed_column(near.schema, feature)
+        return describe(column.name, None, column.value(near.instance[feature]))
     low, own, high = (float(values[feature]) for values in (near.low, near.instance, near.high))
     if not low < high or isinstance(near.operators[feature], Bins):
         return near.condition(feature)
@@ -74,7 +86,8 @@ def rule_condition(oracle: Oracle, feature: int, box: Space, space: Space, *, ma
 
     What is proven of a box holds in a narrower one, which may have shorter bounds. A share of a box does not.
     """
-    column, side, whole = oracle.near.schema.columns[feature], side_of(box, feature), side_of(space, feature)
+    column = typed_column(oracle.near.schema, feature)
+    side, whole = side_of(box, feature), side_of(space, feature)
     if side.only_missing:
         return f"{column.name} is missing"
     if side.contains(whole._replace(missing=False)):

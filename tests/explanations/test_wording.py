@@ -99,3 +99,11 @@ def test_prices_have_no_needless_digits():
 def test_the_range_of_a_tolerance_is_not_rounded_outward():
     oracle = fx.SampleOracle([[9.0]], ["b"], [2 / 3], "a", similarity=fx.Similarity(features=1.0))
     assert str(fx.find_axp(oracle)).startswith("IF -0.333333 ≤ x0 ≤ 1.666666 THEN")
+
+
+def test_a_flag_is_printed_as_a_flag():
+    data = pd.DataFrame({"member": [True, False] * 5, "age": range(10)})
+    oracle = fx.model_oracle(DecisionTreeClassifier().fit(data, [1, 0] * 5), data[:1], data=data)
+    assert str(fx.find_axp(oracle)).startswith("IF member = True THEN")
+    assert str(fx.find_cxp(oracle)).startswith("IF member changes from True to False THEN")
+    assert str(fx.find_rule(oracle)).startswith("IF member = True THEN")
