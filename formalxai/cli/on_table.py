@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import formalxai as fx
 from formalxai.cli.inputs import Inputs
+from formalxai.core.attribution import warn_of_notes
 from formalxai.core.parallel import Workers
 from formalxai.core.provenance import row_labels, table_digest
 from formalxai.core.runtime import Deadline, to_seed
 from formalxai.core.schema import Schema
 from formalxai.core.tables import Table, read_table
+from formalxai.explainers.importance import mean_scores
 from formalxai.explainers.records import KeptRows, spelled
 from formalxai.explainers.row_runs import RowRun
 from formalxai.explainers.row_scores import Prepared, RowScorer
@@ -43,7 +45,7 @@ class _TableScope:
             yield Prepared(self.oracle_of(row.position), deadline)
 
 
-def scores_on_table(inputs: Inputs, options: dict[str, Any]) -> fx.Attribution:
+def scores_on_table(inputs: Inputs, options: dict[str, Any], *, importance: bool) -> fx.Attribution:
     oracle_of = inputs.oracle_of(options["backend"])
     scope = _TableScope(oracle_of, read_table(inputs.split(inputs.background)[0], "The sample").schema)
     request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
@@ -57,4 +59,7 @@ def scores_on_table(inputs: Inputs, options: dict[str, Any]) -> fx.Attribution:
         keys = [f"{settings} {row}" for row in spelled(read_table(inputs.chosen, "The table"))]
         kept = KeptRows(fx.Checkpoint(options["checkpoint"]), keys, time_limit)
     features = inputs.split(inputs.chosen)[0].set_axis(inputs.positions)
-    return replace(run.scores(scope.read(features, "The table"), row_labels(features), kept), options=recorded)
+    rows = scope.read(features, "The table")
+    if not importance:
+        return replace(run.scores(rows, row_labels(features), kept), options=recorded)
+    return warn_of_notes(replace(mean_scores(run, rows, kept), options=recorded))

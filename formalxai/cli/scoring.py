@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import formalxai as fx
 from formalxai.cli import options as shared
@@ -48,8 +49,13 @@ def demo(plot: Path) -> None:
 @choice("--method", "auto exact sampling cgt", "auto is exact where that is cheap.")
 @click.option("--joint", is_flag=True, help="Make the guarantee hold for all features at once.")
 @shared.group(shared.accuracy, shared.run, shared.report, shared.plot, shared.top, shared.certificate)
-def explain(top: int, **options: Any) -> None:
+@click.option("--importance", is_flag=True, help="Give the mean scores of all rows, or of those in --rows.")
+def explain(top: int, importance: bool, **options: Any) -> None:
     """nuSHAP scores for rows of TABLE."""
+    if importance and options["certificate"] is not None:
+        raise click.UsageError("A mean over rows has no certificate. Drop --importance or --certificate.")
+    if importance and click.get_current_context().get_parameter_source("rows") is ParameterSource.DEFAULT:
+        options["rows"] = "all"
     inputs, outputs = shared.take(options)
     if outputs.certificate is not None:
         if options["scope"] == "sample" or options["method"] not in ("auto", "exact"):
@@ -58,13 +64,13 @@ def explain(top: int, **options: Any) -> None:
     if inputs.prediction is None:
         data = inputs.background if options["scope"] == "sample" else inputs.data
         explainer = fx.NuShapExplainer(inputs.model, data, **inputs.problem, **options)
-        result = explainer(inputs.chosen)
+        result = explainer.importance(inputs.chosen) if importance else explainer(inputs.chosen)
     elif options["scope"] == "model":
         raise click.UsageError("--scope model needs --model. With --prediction, the table is the sample.")
     else:
         from formalxai.cli.on_table import scores_on_table
 
-        result = scores_on_table(inputs, options)
+        result = scores_on_table(inputs, options, importance=importance)
     outputs.scores(result, inputs.positions, top)
     outputs.draw(lambda: fx.plots.bar(result, max_display=top))
     if outputs.certificate is not None:

@@ -1,21 +1,35 @@
 """The mean nuSHAP scores of many rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from formalxai.core.attribution import Attribution
 from formalxai.core.parallel import Workers
 from formalxai.core.progress import progress
-from formalxai.core.runtime import Deadline
-from formalxai.explainers.row_runs import batch_size
+from formalxai.core.runtime import CLOCK, Deadline
+from formalxai.explainers.records import KeptRows
+from formalxai.explainers.row_runs import RowRun, batch_size
 from formalxai.explainers.row_scores import RowScorer, Scope
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.mean_of_rows import mean_nushap
 from formalxai.shapley.runs import Run
 
 
-def mean_scores(
+def mean_scores(run: RowRun, rows: Sequence[Any], kept: KeptRows) -> Attribution:
+    """A checkpoint keeps the finished mean."""
+    kept, start = kept.as_one(), CLOCK.now()
+    if found := kept.load():
+        mean: Attribution = found[0]["scores"]
+        return mean
+    mean = _mean_scores(run.scope, rows, run.scorer, run.time_limit, run.workers)
+    mean = replace(mean, seconds=CLOCK.now() - start)
+    kept.save(0, {"scores": mean}, mean.note, mean.seconds)
+    return mean
+
+
+def _mean_scores(
     scope: Scope, rows: Sequence[Any], scorer: RowScorer, time_limit: float | None, workers: Workers
 ) -> Attribution:
     prepare = partial(_oracles, scope, scorer.seed, time_limit)

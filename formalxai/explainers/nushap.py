@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from formalxai.core.files import PathLike
 from formalxai.core.groups import Groups
 from formalxai.core.parallel import Workers
 from formalxai.core.provenance import domains_of, row_labels
-from formalxai.core.runtime import CLOCK, Deadline, RandomState, to_seed
+from formalxai.core.runtime import Deadline, RandomState, to_seed
 from formalxai.core.similarity import Similarity, as_similarity
 from formalxai.explainers.importance import mean_scores
 from formalxai.explainers.model_scope import ModelScope
@@ -183,13 +182,7 @@ class NuShapExplainer:
         [0.75, 0.25]
         """
         rows = self._run.scope.read(X, "X")
-        kept = self._record.kept("importance", [row.table for row in rows]).as_one()
-        if found := kept.load():
-            return warn_of_notes(self._stamped(found[0]["scores"], rows))
-        run, start = self._run, CLOCK.now()
-        mean = mean_scores(run.scope, rows, run.scorer, run.time_limit, run.workers)
-        mean = replace(mean, seconds=CLOCK.now() - start)
-        kept.save(0, {"scores": mean}, mean.note, mean.seconds)
+        mean = mean_scores(self._run, rows, self._record.kept("importance", [row.table for row in rows]))
         return warn_of_notes(self._stamped(mean, rows))
 
     def oracle(self, row: Any) -> Oracle:
