@@ -21,18 +21,21 @@ class SetStore:
     """
 
     def __init__(self, n_features: int, capacity: int | None = None) -> None:
-        self.lacking, self.added = np.zeros((n_features + 1, 1), np.uint64), 0
+        self.lacking = np.zeros((n_features + 1, 1), np.uint64)
+        self.added = 0
         self._capacity = capacity or MAX_KNOWN_SETS
 
     def add(self, members: Array) -> None:
-        if self._capacity > self.added == 64 * self.lacking.shape[1]:
+        is_full = self.added == 64 * self.lacking.shape[1]
+        if is_full and self.added < self._capacity:  # at its capacity, the oldest set gives way instead
             self.lacking = np.hstack([self.lacking, np.zeros_like(self.lacking)])
         _store(self.lacking, members, self.added % self._capacity)
         self.added += 1
 
 
 class CachedOracle:
-    """An oracle with a memory. `cxps` holds difference sets of counterexamples, and `axps` sufficient sets."""
+    """An oracle with a memory, for one query. The sets that it keeps need not be minimal: `cxps` has the features on
+    which each counterexample differs from the instance, and `axps` has sufficient sets."""
 
     def __init__(self, oracle: Oracle, deadline: Deadline) -> None:
         self.oracle, self.deadline = oracle.for_query(), deadline
@@ -46,6 +49,7 @@ class CachedOracle:
         return other
 
     def ask(self, fixed: Array, order: Array | None = None) -> Array | None:
+        """The oracle's `refute`: where a counterexample differs, or None if the fixed features are sufficient."""
         self.deadline.check()
         self.deadline.spend(_ANSWER_MICROSECONDS)
         if (differs := self.oracle.refute(fixed, self.deadline, order)) is not None:
@@ -102,7 +106,7 @@ def any_avoids(lacking: Array, features: Array) -> bool:
     for word in range(lacking.shape[1]):
         left = lacking[-1, word]
         for j in range(len(features)):
-            left &= lacking[j, word] | (np.uint64(features[j]) - ONE)
+            left &= lacking[j, word] | (np.uint64(features[j]) - ONE)  # all ones, unless j is one of the features
             if left == ZERO:
                 break
         if left:

@@ -17,7 +17,7 @@ class HittingSets:
 
     def __init__(self, n_features: int) -> None:
         self._solver, self._width = new_solver(), n_features
-        self._solver.set_phases(range(-n_features, 0))
+        self._solver.set_phases(range(-n_features, 0))  # variable j + 1 chooses feature j, and false is tried first
         self._counter: Any = None
         self._size = 0
 
@@ -45,9 +45,11 @@ class HittingSets:
             self._counter = ITotalizer(list(range(1, self._width + 1)), ubound=0, top_id=self._width)
             self._solver.append_formula(self._counter.cnf.clauses)
         while self._size < self._width:
-            if (chosen := self.any(deadline, [-self._counter.rhs[self._size]])) is not None:
+            at_most_size = -self._counter.rhs[self._size]
+            if (chosen := self.any(deadline, [at_most_size])) is not None:
                 return chosen
-            self._size, known = self._size + 1, len(self._counter.cnf.clauses)
+            self._size += 1
+            known = len(self._counter.cnf.clauses)
             self._counter.increase(ubound=self._size)
             self._solver.append_formula(self._counter.cnf.clauses[known:])
         return self.any(deadline)
@@ -87,10 +89,12 @@ def smallest_axp(cache: CachedOracle, barred: Sequence[int] = ()) -> Array:
         while differs is not None:  # disjoint CXps raise the lower bound fastest
             cxp = cache.shrink_to_cxp(differs.copy())
             seeds.hit(cxp)
-            differs = cache.ask(fixed := fixed | cxp)
+            fixed = fixed | cxp
+            differs = cache.ask(fixed)
 
 
 def smallest_cxp(cache: CachedOracle) -> Array:
+    """A smallest hitting set of the AXps found so far either is a CXp, or leaves another AXp fixed."""
     seeds = HittingSets(cache.oracle.n_features)
     while True:
         free = seeds.smallest(cache.deadline)

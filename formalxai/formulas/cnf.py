@@ -32,8 +32,9 @@ class TreeCnf(Clauses):
         names = grid.problem.schema.names
         super().__init__(len(names))
         self.legend |= {j + 1: f"{name} is fixed: {grid.problem.near.condition(j)}" for j, name in enumerate(names)}
-        self.grid, self._tests = grid, np.zeros(len(grid.model.values), np.int64)
-        self._ladders: dict[int, tuple[list[int], list[int]]] = {}
+        self.grid = grid
+        self._tests = np.zeros(len(grid.model.values), np.int64)  # by node, the literal of going left
+        self._ladders: dict[int, tuple[list[int], list[int]]] = {}  # by feature, its cells and their rungs
         self._is_cell: dict[int, int] = {}  # a literal for each special cell
         self._up_to_or_special: dict[int, int] = {}  # by rung
         self.leaves: dict[int, dict[int, int]] = {}  # by tree, from each reachable leaf to its literal
@@ -118,13 +119,15 @@ class TreeCnf(Clauses):
         return weights
 
     def _add_ladder(self, feature: int) -> None:
-        grid, (start, stop) = self.grid, self.grid.cells.start[feature : feature + 2]
-        cells = (start + np.flatnonzero(grid.allowed[0, start:stop])).tolist()
+        """A *rung* for each cell says "this cell or an earlier one", so the point's cell is at the first true rung."""
+        grid = self.grid
+        start, stop = grid.cells.start[feature : feature + 2]
+        cells = (start + np.flatnonzero(grid.allowed.if_free[start:stop])).tolist()
         rungs = [*(self.variable(self._meaning(feature, cell)) for cell in cells[:-1]), self.true]
         for cell, (lower, rung) in zip(cells, pairwise([-self.true, *rungs]), strict=True):
             self.add(-lower, rung)
-            if not grid.allowed[1, cell]:
-                self.add(-feature - 1, -rung, lower)
+            if not grid.allowed.if_fixed[cell]:
+                self.add(-(feature + 1), -rung, lower)  # a fixed feature is not in this cell
         self._ladders[feature] = cells, rungs
 
     def _meaning(self, feature: int, cell: int) -> str:
@@ -136,7 +139,9 @@ class TreeCnf(Clauses):
         return f"{column.name} is {show(column.value(cells.low[cell]))} or an earlier category"
 
     def _add_tests(self, feature: int, nodes: Array) -> None:
-        grid, (cells, rungs) = self.grid, self._ladders[feature]
+        """A test sends the point left if it is below the cut, or in a special cell that goes left."""
+        grid = self.grid
+        cells, rungs = self._ladders[feature]
         below = [-self.true, *rungs]
         special = range(bisect_left(cells, grid.cells.special[feature]), len(cells))
         is_cell = np.array([self.all_of([rungs[k], -below[k]]) for k in special], np.int64)
@@ -146,7 +151,8 @@ class TreeCnf(Clauses):
             self._tests[node] = self.any_of([below[bisect_left(cells, grid.cells.cut[node])], *is_cell[flags].tolist()])
 
     def _add_tree(self, tree: int) -> None:
-        nodes, self.leaves[tree] = self.grid.model.nodes, {}
+        nodes = self.grid.model.nodes
+        self.leaves[tree] = {}
         root = int(nodes.roots[tree])
         reached = [(root, frozenset[int]())]
         for node, path in reached:

@@ -10,7 +10,8 @@ from formalxai.models.decisions import Goal
 from formalxai.models.trees import Gaps
 from formalxai.problems.grid import Grid
 
-_BITS = 30
+_BITS = 30  # a sum of leaves is scaled to below 2³⁰. Fewer bits would only give more close calls
+_BEYOND_ANY_SUM = 2 << _BITS
 
 
 class WholeGoal(NamedTuple):
@@ -28,6 +29,6 @@ def whole_goals(grid: Grid) -> list[WholeGoal]:
         gaps = grid.gaps(goal)
         size = float(np.maximum.reduceat(np.abs(gaps.upper), grid.model.nodes.roots).sum())
         scale = 1.0 if grid.model.is_exact else 2.0 ** (_BITS - math.frexp(size)[1])  # a power of two scales exactly
-        least = math.ceil(np.clip((goal.low - gaps.base) * scale, -(2 << _BITS), 2 << _BITS))
+        least = math.ceil(np.clip((goal.low - gaps.base) * scale, -_BEYOND_ANY_SUM, _BEYOND_ANY_SUM))
         found.append(WholeGoal(goal, gaps, np.ceil(gaps.upper * scale).astype(np.int64), least))
     return found

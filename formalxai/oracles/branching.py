@@ -36,13 +36,18 @@ class Query(NamedTuple):
     home: Array  # the instance's cells
     limits: Array  # the goal's low and high, a bound on the rounding of our own bookkeeping, and `best_cut`'s nudge
 
+    @property
+    def high(self) -> float:
+        """The sum of leaves from which the prediction certainly changes."""
+        return float(self.limits[_HIGH])
+
 
 class Stack(NamedTuple):
     """The boxes still to search, and scratch space."""
 
     masks: Array  # (depth, words)
     boxes: Array  # (depth, first or last cell, features)
-    spare: Array  # (2, words)
+    spare: Array  # (2, words): masks to work in
     chosen: Array  # the cells of the point found
 
     def deeper(self) -> "Stack":
@@ -116,10 +121,12 @@ def search_up_to(
         mask, box = stack.masks[top], stack.boxes[top]
 
         # Bound the gap: each tree's best leaf, less what their conflicts cost. `spare` is its lead over the goal.
+        # The plain bound: every tree at its best leaf.
         bound, n_open = find_best(masks, ledger, mask)
         if bound < query.limits[_LOW]:
             top -= 1
             continue
+        # `spare` is how much the trees may still lose. Best leaves that clash use some of it up.
         find_conflicts(masks, ledger, box, n_open)
         spare = bound - query.limits[_LOW] + query.limits[_NOISE]
         for j in range(len(fixed)):
@@ -136,7 +143,7 @@ def search_up_to(
 
         # Where no conflict is left, one point reaches every best leaf.
         feature, cut, left_first = _choose(masks, query, ledger, stack, fixed, top, bound)
-        if feature < 0:
+        if feature < 0:  # one point reaches every best leaf
             if best_sum(masks, masks.gap[LOWER], mask) >= query.limits[_HIGH]:
                 _pull_home(masks, query, stack, order)
                 return FOUND, top, boxes + 1
@@ -149,6 +156,7 @@ def search_up_to(
                 continue
 
         # Put the two sides of the cut in the box's place, with the more promising one on top.
+        # Split the box at the cut. The half that is searched first goes on top.
         copy_mask(mask, stack.masks[top + 1])
         for j in range(len(fixed)):
             stack.boxes[top + 1, 0, j], stack.boxes[top + 1, 1, j] = box[0, j], box[1, j]

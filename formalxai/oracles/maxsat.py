@@ -20,7 +20,9 @@ class BudgetSolver:
     _top: int
 
     def __init__(self, clauses: list[list[int]], top: int, weights: dict[int, int], budget: int) -> None:
-        self._clauses, self._variables, self._weights, self._budget = list(clauses), top, weights, budget
+        self._clauses = list(clauses)
+        self._variables = top
+        self._weights, self._budget = weights, budget
         self._soft, self._costs = np.array(list(weights), np.int64), np.array(list(weights.values()), np.int64)
         self._reset()
 
@@ -36,7 +38,7 @@ class BudgetSolver:
         for literal in self._solver.propagate(assumptions)[1]:
             spare -= weights.pop(literal, 0)
             weights.pop(-literal, 0)
-        level = max(weights.values(), default=0) // 4
+        level = max(weights.values(), default=0) // 4  # only heavier literals are assumed false, at first
         cores: list[tuple[list[int], int]] = []
         while spare >= 0:
             active = sorted((literal for literal, w in weights.items() if w > level), key=weights.__getitem__)
@@ -45,7 +47,8 @@ class BudgetSolver:
                 core = [-literal for literal in self._solver.get_core() or () if 0 < weights.get(-literal, 0) <= spare]
                 if not core:
                     return None
-                spare -= (cost := min(weights[literal] for literal in core))
+                cost = min(weights[literal] for literal in core)  # one of the core must be true
+                spare -= cost
                 for literal in core:
                     weights[literal] -= cost
                 cores.append((core, cost))
@@ -57,7 +60,7 @@ class BudgetSolver:
                 return assignment
             assert cores or level, "with every weight in force, an assignment costs just what the cores do"
             level = level if cores else level // 4
-            for core, cost in cores:
+            for core, cost in cores:  # its first true literal is paid for, and each further one costs as much
                 for literal in self._counter(core)[1:]:
                     weights[literal] = weights.get(literal, 0) + cost
             cores.clear()

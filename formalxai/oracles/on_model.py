@@ -96,7 +96,7 @@ class GridOracle(ModelOracle[TreeEnsemble]):
 
     def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
         chosen = self.find_cells(fixed, deadline, order)
-        return None if chosen is None else ~self.grid.allowed[1][chosen]
+        return None if chosen is None else ~self.grid.allowed.if_fixed[chosen]
 
     def plateaus(self, feature: int) -> tuple[Array, Array]:
         cells = self.grid.cells

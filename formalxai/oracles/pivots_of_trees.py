@@ -55,7 +55,8 @@ class TreePivots(PivotFinder):
             if np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH:
                 build = partial(steps_of, masks, grid.cells.start)
                 steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: sum(a.nbytes for a in s))
-                climbs.append(_Climb(masks, ascent_from(masks, steps, grid.allowed[0], grid.home, query.limits[1])))
+                ascent = ascent_from(masks, steps, grid.allowed.if_free, grid.home, query.high)
+                climbs.append(_Climb(masks, ascent))
         return cls(oracle, searches, climbs, patience)
 
     def guess(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
@@ -185,7 +186,7 @@ def _lower_by_search(
             status, _, boxes = search_up_to(masks, query, ledger, stack, fixed, backward, START, False, patience)
             total += boxes
             is_hard[draw] = status != FOUND and status != NONE
-            if status == FOUND:
+            if status == FOUND:  # the last feature that the counterexample moves is the next candidate for the pivot
                 size = signed(n_free[draw]) - 1
                 while query.allowed[1, stack.chosen[order[size - 1]]]:
                     size -= 1

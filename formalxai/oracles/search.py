@@ -1,7 +1,7 @@
 """Tree ensembles, by compiled branch and bound: one search for each way in which the prediction can change."""
 
 import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,16 @@ HUGE_NODES = 2_000_000  # beyond this the whole takes too much memory, and such 
 _MOMENT = 1_000  # microseconds
 _FEW_LEAVES = 4_000  # a part that is quick to build
 _MANY_LEAVES = 200_000
+_NEARLY_ALL = 0.8  # of the free features: with so many, the region itself is hardly dearer
+
+
+class _Question(NamedTuple):
+    """Where a search looks."""
+
+    region: Array  # by cell
+    if_fixed: Array  # by cell, whether a fixed feature may take it
+    fixed: Array  # by feature
+    order: Array  # the features that a counterexample tries to send home, in turn
 
 
 class SearchOracle(GridOracle):
@@ -59,18 +69,16 @@ class SearchOracle(GridOracle):
             return None
         if (chosen := self._find_nearby(goals, fixed, order, deadline)) is not None:
             return chosen
-        return self._find_in_part(goals, self.grid.cells_when(fixed), self.grid.allowed[1], fixed, order, deadline)
+        return self._find_in_part(goals, self._fixing(fixed, order), deadline)
 
     def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
-        # The region takes the place of what a fixed feature allows, and then every feature is fixed.
-        every_feature, no_order = np.ones(self.n_features, bool), self._column_order[:0]
+        question = self._inside(allowed)
         if self._n_nodes > SMALL_NODES:
-            return self._find_in_part(self._goals, allowed, allowed, every_feature, no_order, deadline)
+            return self._find_in_part(self._goals, question, deadline)
         for goal in self._goals:
-            search = GoalSearch(
-                self.grid, prepare(self.grid, goal, *masks_for(self.grid, goal, deadline), allowed, allowed)
-            )
-            if (chosen := search.run(every_feature, no_order, deadline).cells) is not None:
+            masks, base = masks_for(self.grid, goal, deadline)
+            search = GoalSearch(self.grid, prepare(self.grid, goal, masks, base, allowed, allowed))
+            if (chosen := search.run(question.fixed, question.order, deadline).cells) is not None:
                 return chosen
         return None
 
@@ -81,6 +89,13 @@ class SearchOracle(GridOracle):
         shared._own_searches = None
         patience = SLICE if self._n_nodes <= SMALL_NODES else _MOMENT
         return TreePivots.of(shared, [self._prepare_whole(goal, deadline) for goal in self._goals], patience, deadline)
+
+    def _fixing(self, fixed: Array, order: Array) -> _Question:
+        return _Question(self.grid.cells_when(fixed), self.grid.allowed.if_fixed, fixed, order)
+
+    def _inside(self, region: Array) -> _Question:
+        """The region takes the place of what a fixed feature allows. Every feature is fixed, and none is sent home."""
+        return _Question(region, if_fixed=region, fixed=np.ones(self.n_features, bool), order=self._column_order[:0])
 
     def _prepare_whole(self, goal: Goal, deadline: Deadline) -> Prepared:
         def build() -> Prepared:
@@ -102,29 +117,27 @@ class SearchOracle(GridOracle):
         if subforest(self.grid.model, trees, self.grid.cells_when(fixed), _FEW_LEAVES, deadline) is not None:
             return None
         size = 2
-        while size < 0.8 * len(free):
+        while size < _NEARLY_ALL * len(free):
             more_fixed = fixed.copy()
             more_fixed[free[:-size]] = True
-            region = self.grid.cells_when(more_fixed)
-            chosen = self._find_in_part(goals, region, self.grid.allowed[1], more_fixed, order, deadline, SLICE)
+            chosen = self._find_in_part(goals, self._fixing(more_fixed, order), deadline, patience=SLICE)
             if chosen is not None:
                 return chosen
             size += (size + 1) // 2
         return None
 
     def _find_in_part(
-        self,
-        goals: list[Goal],
-        region: Array,
-        if_fixed: Array,
-        fixed: Array,
-        order: Array,
-        deadline: Deadline,
-        patience: float = np.inf,
+        self, goals: list[Goal], question: _Question, deadline: Deadline, patience: float = np.inf
     ) -> Array | None:
-        """With a finite `patience`, None proves nothing."""
-        model, part, trees = self.grid.model, None, None
-        most_leaves = max(min(self._n_nodes // 8, _MANY_LEAVES), len(model.tree_margin))  # one point reaches so many
+        """Search the subforest that the region reaches, which gives each of its points the whole ensemble's gap.
+
+        With a finite `patience`, None proves nothing.
+        """
+        model = self.grid.model
+        region, if_fixed, fixed, order = question
+        most_leaves = min(self._n_nodes // 8, _MANY_LEAVES)  # a quarter of all leaves; beyond, a part saves little
+        most_leaves = max(most_leaves, len(model.tree_margin))  # one point reaches so many, so halving comes to an end
+        part = trees = None
         for goal in goals:
             gaps = gaps_for(self.grid, goal)
             if trees is None or not np.array_equal(trees, gaps.trees):
@@ -145,13 +158,13 @@ class SearchOracle(GridOracle):
 
     def _find_in_halves(self, goals: list[Goal], region: Array, deadline: Deadline) -> Array | None:
         """Halve the cells of the feature that is tested most, among those that have several."""
-        cells, every_feature = self.grid.cells, np.ones(self.n_features, bool)
+        cells = self.grid.cells
         n_tests = np.array([len(tests) for tests in self.grid.model.tests_by_feature])
         feature = np.where(np.add.reduceat(region, cells.start[:-1], dtype=int) > 1, n_tests, -1).argmax()
         for left_out in np.array_split(np.flatnonzero(region & (cells.feature == feature)), 2):
             half = region.copy()
             half[left_out] = False
-            chosen = self._find_in_part(goals, half, half, every_feature, self._column_order[:0], deadline)
+            chosen = self._find_in_part(goals, self._inside(half), deadline)
             if chosen is not None:
                 return chosen
         return None

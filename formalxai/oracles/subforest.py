@@ -46,7 +46,7 @@ def subforest(model: TreeEnsemble, trees: Array, allowed: Array, most: float, de
     region = Region(
         allowed, *_ends(allowed, cells.start, cells.special), cells.start, cells.special, cells.low, cells.cut
     )
-    room = int(min(most, len(model.values))) + 2
+    room = int(min(most, len(model.values))) + 2  # the descent needs two free rows beyond its last leaf
     part = Subforest(
         region, np.zeros(len(trees) + 1, np.int64), np.empty((room, 3), np.int32), np.empty((room, 2), np.int32)
     )

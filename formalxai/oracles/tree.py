@@ -33,7 +33,7 @@ class TreeOracle(ListingOracle, GridOracle):
 
     def find_cells(self, fixed: Array, deadline: Deadline, order: Array | None) -> Array | None:
         index = self.first_unhit(fixed)
-        return None if index is None else self._cells_to(self._leaves[index], self.grid.allowed[0])
+        return None if index is None else self._cells_to(self._leaves[index], self.grid.allowed.if_free)
 
     def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
         wanted = self._wanted_leaves(allowed)
@@ -51,12 +51,11 @@ class TreeOracle(ListingOracle, GridOracle):
         leading = allowed.copy()
         for entry in range(paths.start[leaf], paths.start[leaf + 1]):
             feature = paths.feature[entry]
-            leading[grid.cells.start[feature] : grid.cells.start[feature + 1]] &= leading_cells(
-                paths, grid.cells, entry
-            )
+            own = slice(grid.cells.start[feature], grid.cells.start[feature + 1])
+            leading[own] &= leading_cells(paths, grid.cells, entry)
         chosen = grid.home.copy()
         for feature in np.flatnonzero(~leading[grid.home]).tolist():
             cells = np.flatnonzero(leading & (grid.cells.feature == feature))
             distance = np.abs(cells - grid.home[feature])
-            chosen[feature] = cells[np.lexsort((distance, ~grid.allowed[1, cells]))[0]]
+            chosen[feature] = cells[np.lexsort((distance, ~grid.allowed.if_fixed[cells]))[0]]
         return chosen

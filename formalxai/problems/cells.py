@@ -1,6 +1,7 @@
 """Each feature's values, grouped into the cells that no tree of an ensemble tells apart."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,14 @@ from formalxai.core.compiled import compiled
 from formalxai.core.domains import LARGEST, Space
 from formalxai.core.schema import Array
 from formalxai.models.trees import TreeEnsemble
+
+
+class Ranges(NamedTuple):
+    """By cell, whether it holds a value of some space, and a least and a greatest such value."""
+
+    allowed: Array
+    low: Array
+    high: Array
 
 
 @dataclass(frozen=True)
@@ -30,8 +39,7 @@ class Cells:
         owners = np.full(len(values), features) if isinstance(features, int) else features
         return _locate(self.start, self.special, self.low, self.high, owners, values)
 
-    def ranges(self, space: Space) -> tuple[Array, Array, Array]:
-        """Which cells hold a value of the space, and a least and a greatest such value in each."""
+    def ranges(self, space: Space) -> Ranges:
         low, high = np.maximum(self.low, space.low[self.feature]), np.minimum(self.high, space.high[self.feature])
         low, high = space.inward(self.feature, low, high)
         allowed = low <= high
@@ -40,7 +48,7 @@ class Cells:
             allowed[self.start[feature] : self.start[feature + 1] - 1] = False
             allowed[cells], low[cells], high[cells] = True, values[first], values[first]
         allowed[self.start[1:] - 1] = space.missing
-        return allowed, low, high
+        return Ranges(allowed, low, high)
 
 
 def cells_of(model: TreeEnsemble) -> Cells:
@@ -56,6 +64,7 @@ def _partition(model: TreeEnsemble) -> Cells:
             low = high = np.zeros(0)
             extra_low = extra_high = list(range(count))
         else:
+            # An ordered cell ends at each threshold, and just before the band. None ends inside the band.
             high = np.append(nodes.threshold[tests], [np.nextafter(band_low, -np.inf), LARGEST])
             high = np.unique(high[(np.abs(high) <= LARGEST) & ~((high >= band_low) & (high <= band_high))])
             low = np.append(-LARGEST, np.nextafter(high[:-1], np.inf))
@@ -67,7 +76,14 @@ def _partition(model: TreeEnsemble) -> Cells:
         highs.append(np.concatenate([high, extra_high, [np.nan]]))
         start.append(start[-1] + len(lows[-1]))
     owner = np.repeat(np.arange(len(special)), np.diff(start))
-    return Cells(np.array(start), np.array(special), owner, np.concatenate(lows), np.concatenate(highs), cut)
+    return Cells(
+        start=np.array(start),
+        special=np.array(special),
+        feature=owner,
+        low=np.concatenate(lows),
+        high=np.concatenate(highs),
+        cut=cut,
+    )
 
 
 @compiled

@@ -33,12 +33,14 @@ def draws_needed(variance: float, epsilon: float, reach: float, risk: float) -> 
 
 
 class Bets:
-    """Bounds on each feature's mean, which lies in [0, 1]. No number may be further than `reach` from that range's
-    ends. The `earlier` numbers only choose the first centres and stakes."""
+    """Bounds on each feature's mean, which lies in [0, 1]. Every number must be within `reach` of both 0 and 1, and so
+    of any centre. The `earlier` numbers only choose the first centres and stakes."""
 
     def __init__(self, earlier: Array, epsilon: float, reach: float, risk: float) -> None:
         self._epsilon, self._reach, self._risk = epsilon, reach, risk
-        self._count, self._sum, self._squares = len(earlier), earlier.sum(axis=0), (earlier**2).sum(axis=0)
+        self._count = len(earlier)
+        self._sum, self._squares = earlier.sum(axis=0), (earlier**2).sum(axis=0)
+        # Over the bets so far: Σλ, and for each feature Σ λc + log(1 + λ(Y − c)) and Σ λc − log(1 − λ(Y − c)).
         self._stakes = 0.0
         self._low_sum, self._high_sum = np.zeros((2, earlier.shape[1]))
 
@@ -51,12 +53,16 @@ class Bets:
         return np.asarray(np.maximum(self._squares / self._count - self.means**2, 0))
 
     def add(self, numbers: Array) -> None:
-        stake, centres = best_stake(self.variances.max(), self._epsilon, self._reach), self.means.clip(0, 1)
+        # Both are chosen before these numbers are looked at, which the guarantee needs.
+        stake = best_stake(self.variances.max(), self._epsilon, self._reach)
+        centres = self.means.clip(0, 1)
         logs_up, logs_down, total, squares = _bet(numbers, centres, stake)
         self._stakes += stake * len(numbers)
         self._low_sum += stake * len(numbers) * centres + logs_up
         self._high_sum += stake * len(numbers) * centres - logs_down
-        self._count, self._sum, self._squares = self._count + len(numbers), self._sum + total, self._squares + squares
+        self._count += len(numbers)
+        self._sum += total
+        self._squares += squares
 
     def bounds(self) -> tuple[Array, Array]:
         if self._stakes == 0:

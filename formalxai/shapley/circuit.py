@@ -19,7 +19,8 @@ from formalxai.core.schema import Array
 
 MAX_NODES = 4_000_000
 _MAX_WORDS = 32_000_000
-_SLICE = 5_000_000
+_SLICE = 5_000_000  # steps between looks at the deadline
+_STEPS_IN_A_MICROSECOND = 500
 _TRUE, _FALSE, _ROOT, _PRODUCT = 0, 1, 2, -1
 _START, _STOP, _SIZE, _FEATURE, _FIRST, _SECOND = range(6)  # the columns of a node
 _NODES, _SETS, _NEXT = range(3)  # the counters
@@ -29,10 +30,10 @@ class _Arena(NamedTuple):
     sets: Array  # the families of all nodes, one after another
     nodes: Array
     keys: Array  # a family is recognised by 128 bits of hash
-    table: Array
-    counters: Array
-    tally: Array
-    part: Array
+    table: Array  # from a hash to its node
+    counters: Array  # the nodes made, the sets stored, and the next node to expand
+    tally: Array  # by feature, scratch space
+    part: Array  # a set of features, scratch space
 
 
 class Circuit:
@@ -47,12 +48,13 @@ class Circuit:
     def shapley(self, deadline: Deadline, *, fractions: bool = False) -> Array:
         rule = _newton_cotes(self._players) if fractions else gauss_legendre(self._players)
         scores = self._integrate(*rule, deadline)
-        return np.asarray(scores / scores.sum())
+        return np.asarray(scores / scores.sum())  # the sum is 1 but for rounding
 
     def banzhaf(self, deadline: Deadline) -> Array:
         return self._integrate(np.array([0.5]), np.array([1.0]), deadline)
 
     def _integrate(self, chances: Array, weights: Array, deadline: Deadline) -> Array:
+        # numba cannot take fractions, so they go through the same kernel as plain Python.
         gradient = getattr(_add_gradient, "py_func", _add_gradient) if chances.dtype == object else _add_gradient
         scores, scratch = np.zeros(self._width, chances.dtype), np.empty((2, len(self)), chances.dtype)
         for chance, weight in zip(chances, weights, strict=True):
@@ -65,21 +67,22 @@ def compile_game(sets: Array, n_features: int, work: float, deadline: Deadline) 
     """The circuit of some minimal sets, none empty; or None if it takes more than `work` steps or MAX_NODES nodes."""
     n_nodes, words = int(min(MAX_NODES, work // 16 + 8)), sets.shape[1]
     arena = _Arena(
-        np.empty((int(min(_MAX_WORDS, work) // words) + 3 * len(sets), words), np.uint64),
-        np.empty((n_nodes, 6), np.int64),
-        np.empty((n_nodes, 2), np.uint64),
-        np.zeros(1 << (2 * n_nodes).bit_length(), np.int32),
-        np.array([_ROOT + 1, len(sets), _ROOT]),
-        np.empty(64 * words, np.int64),
-        np.empty(words, np.uint64),
+        sets=np.empty((int(min(_MAX_WORDS, work) // words) + 3 * len(sets), words), np.uint64),
+        nodes=np.empty((n_nodes, 6), np.int64),
+        keys=np.empty((n_nodes, 2), np.uint64),
+        table=np.zeros(1 << (2 * n_nodes).bit_length(), np.int32),
+        counters=np.array([_ROOT + 1, len(sets), _ROOT]),
+        tally=np.empty(64 * words, np.int64),
+        part=np.empty(words, np.uint64),
     )
-    arena.sets[: len(sets)], arena.nodes[_ROOT, : _SIZE + 1] = sets, (0, len(sets), np.bitwise_count(sets).sum())
+    arena.sets[: len(sets)] = sets
+    arena.nodes[_ROOT, [_START, _STOP, _SIZE]] = 0, len(sets), np.bitwise_count(sets).sum()
     while arena.counters[_NEXT] < arena.counters[_NODES]:
         deadline.check()
         if work <= 0 or (spent := _expand(arena, int(min(work, _SLICE)))) < 0:
             return None
         work -= spent
-        deadline.spend(spent / 500)
+        deadline.spend(spent / _STEPS_IN_A_MICROSECOND)
     return Circuit(arena.nodes[: arena.counters[_NODES]].copy(), n_features)
 
 
@@ -94,10 +97,12 @@ def gauss_legendre(players: int) -> tuple[Array, Array]:
 
 def _newton_cotes(players: int) -> tuple[Array, Array]:
     """The same in rational numbers: each weight is the integral of a Lagrange polynomial."""
-    points, weights = [Fraction(k, players) for k in range(players)], list[Fraction]()
+    points = [Fraction(k, players) for k in range(players)]
+    weights: list[Fraction] = []
     for point in points:
-        coefficients = [Fraction(1)]
-        for other in (others := [other for other in points if other != point]):
+        others = [other for other in points if other != point]
+        coefficients = [Fraction(1)]  # of the product of (t − other), lowest power first
+        for other in others:
             coefficients = [
                 a - other * b for a, b in zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
             ]
@@ -143,6 +148,7 @@ def _expand(arena: _Arena, work: int) -> int:
             feature = nodes[node, _FEATURE] = _commonest(sets, start, stop, arena.tally)
             for word in range(len(arena.part)):
                 arena.part[word] = bit(feature) if word == feature >> 6 else ZERO
+            # With the feature, the sets that lack it are left to hit. Without it, all are, by their other members.
             nodes[node, _FIRST] = _intern(arena, _select(arena, start, stop, False))
             end, tests = _without(arena, start, stop, feature)
             nodes[node, _SECOND], spent = _intern(arena, end), spent + tests

@@ -22,6 +22,7 @@ from formalxai.shapley.runs import Accuracy, Run
 from formalxai.shapley.scores import Scores
 
 _TUNING_DRAWS = 256
+_LOOKS = 32  # at the bounds, or more, in a main run: so it goes on little longer than it must
 _GROUP_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _USUAL_VARIANCE = 0.03  # of a credit, for planning before the pilot
 
@@ -61,7 +62,8 @@ class ControlledSampler:
         """The narrower of what the settled draws show, and of what the bets do."""
         counted, players = cut_short(self._counts, self._risk), self._draws.players
         lower, upper, values = counted.lower, counted.upper, counted.values
-        variance, group_size = min(0.25, float(np.nan_to_num(values).max())) or 0.25, 1
+        variance = min(0.25, float(np.nan_to_num(values).max())) or 0.25  # for the note alone; it bounds p(1 − p)
+        group_size = 1
         if self._bets is not None and self._plan is not None:
             low, high = self._bets.bounds()
             means = self._bets.means.clip(0) * (self._counts.counts > 0)
@@ -73,9 +75,11 @@ class ControlledSampler:
         def is_within_reach(epsilon: float) -> bool:
             return _pilot_size(epsilon) + self._needed(epsilon, variance, group_size) <= self._counts.drawn
 
-        return Scores(values, lower, upper, False, "sampling", self._drawn, note=time_limit_note(is_within_reach))
+        note = time_limit_note(is_within_reach)
+        return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn, note=note)
 
     def _run_pilot(self) -> tuple[_Plan, Bets]:
+        """Make every choice: how hard to guess, the hazard, the size of a group, and the first stakes."""
         size, deadline = _pilot_size(self._epsilon), self._run.deadline
         self._extend_pilot(FIRST_DRAWS)
         self._extend_pilot(min(_TUNING_DRAWS, size // 2))
@@ -94,11 +98,10 @@ class ControlledSampler:
             microseconds = (group_size * tuned.guess_microseconds + tuned.settle_microseconds) / len(tuned.orders)
             plans.append(_Plan(hazard, group_size, microseconds, self._needed(self._epsilon, variance, group_size)))
         plan = min(plans, key=lambda plan: plan.microseconds * plan.n_groups)
-        whole = len(tuned.orders) // plan.group_size * plan.group_size
-        if plan.group_size > 1:
-            regrouped = Batch(
-                tuned.orders[:whole], tuned.guessed[:whole], tuned.settled[: whole : plan.group_size], 0, 0
-            )
+        if plan.group_size > 1:  # the first stakes should suit the numbers of such groups
+            whole = len(tuned.orders) // plan.group_size * plan.group_size
+            settled = tuned.settled[: whole : plan.group_size]
+            regrouped = tuned._replace(orders=tuned.orders[:whole], guessed=tuned.guessed[:whole], settled=settled)
             true = self._group_credits(hazard, regrouped)
         return plan, Bets(true, self._epsilon, _reach(plan.group_size), (1 - CUT_SHORT) * self._risk)
 
@@ -109,8 +112,10 @@ class ControlledSampler:
             self._record(batch.pivots, len(batch.orders), 0.0)
 
     def _run_main(self, plan: _Plan, bets: Bets) -> Scores:
-        groups = self._draws.batch_size(plan.microseconds, plan.n_groups / 32)
-        step, first = groups * plan.group_size, self._drawn
+        """Bet on fresh draws, a batch at a time, until the bounds are narrow enough."""
+        groups = self._draws.batch_size(plan.microseconds, plan.n_groups / _LOOKS)
+        step = groups * plan.group_size
+        first = self._drawn
 
         def play(start: int) -> tuple[Array, Array]:
             batch = self._draws.batch(range(start, start + step), self._run.deadline, plan.group_size)
@@ -125,7 +130,7 @@ class ControlledSampler:
                 upper = upper * self._draws.players
                 if (values := self._scores_within(lower, upper, bets)) is not None:
                     lower, upper = np.minimum(lower, values), np.maximum(upper, values)
-                    return Scores(values, lower, upper, False, "sampling", self._drawn)
+                    return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn)
 
     def _group_credits(self, hazard: Hazard, batch: Batch) -> Array:
         """For each group, a number for each feature whose mean is its score, however wrong the guesses are."""
@@ -143,8 +148,10 @@ class ControlledSampler:
         if (least > greatest).any() or not least.sum() <= 1 <= greatest.sum():
             return None
         # The means seldom sum to 1. Shift them until they do, the least certain the most.
-        means, freedom, down, up = bets.means, bets.variances + 1e-9, -1e10, 1e10
-        for _ in range(100):
+        means = bets.means
+        freedom = bets.variances + 1e-9
+        down, up = -1e10, 1e10  # far enough for even the least freedom to reach its bound
+        for _ in range(100):  # bisection
             shift = (down + up) / 2
             values = np.clip(means + shift * freedom, least, greatest)
             down, up = (shift, up) if values.sum() < 1 else (down, shift)
@@ -166,6 +173,7 @@ class ControlledSampler:
 
 
 def _pilot_size(epsilon: float) -> int:
+    """A small share of the main run, which grows with 1/ε². Any size keeps the guarantee."""
     return int(np.clip(math.ceil(4 / epsilon), 4 * FIRST_DRAWS, 10_000))
 
 

@@ -21,7 +21,9 @@ MAX_EXPLANATIONS = 16 * MAX_KNOWN_SETS
 
 # Steps of compiling that "auto" may spend: beside sampling known sets, which is very quick; once an oracle has been
 # asked for all of them; and on many sets of few players, whose circuit is sure to be small.
-CHEAP_STEPS, STEPS_AFTER_ENUMERATION, _STEPS_FOR_FEW_PLAYERS = 400_000, 20_000_000, 1_000_000_000
+CHEAP_STEPS = 400_000
+STEPS_AFTER_ENUMERATION = 20_000_000
+_STEPS_FOR_FEW_PLAYERS = 1_000_000_000
 _SAMPLE_INSTEAD = Option("method", "auto", python="nuSHAP with method='auto'")
 
 
@@ -71,4 +73,4 @@ def constant_game(oracle: Oracle, *, fractions: bool = False) -> Scores:
             "Check the domains and the tolerance."
         )
     zero = Fraction(0) if fractions else 0.0
-    return exact_scores(np.full(oracle.n_features, zero), "exact", 0, zero + 1, note)
+    return exact_scores(np.full(oracle.n_features, zero), "exact", work=0, base=zero + 1, note=note)

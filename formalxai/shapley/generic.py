@@ -136,7 +136,15 @@ def solve(
         [value(design.coalitions[start : start + batch]) for start in range(0, len(design.coalitions), batch)]
     )
     scores, half_width = design.solve(values, alpha)
-    return Scores(scores, scores - half_width, scores + half_width, False, "kernel", len(values), values[0])
+    return Scores(
+        scores,
+        scores - half_width,
+        scores + half_width,
+        exact=False,
+        method="kernel",
+        work=len(values),
+        base_values=values[0],
+    )
 
 
 def enumerated(value: ValueFunction, players: int, *, fractions: bool = False, batch: int = _BATCH) -> Scores:
@@ -176,7 +184,15 @@ def cgt(value: ValueFunction, players: int, permutations: int, alpha: float, see
     scores = (total / permutations)[:, None]
     variance = (squares[:, None] / permutations - scores**2).clip(0) / (permutations - 1)
     half_width = stdtrit(permutations - 1, 1 - alpha / 2) * np.sqrt(variance)
-    return Scores(scores, scores - half_width, scores + half_width, False, "cgt", permutations, empty)
+    return Scores(
+        scores,
+        scores - half_width,
+        scores + half_width,
+        exact=False,
+        method="cgt",
+        work=permutations,
+        base_values=empty,
+    )
 
 
 def only_game(scores: Scores) -> Scores:

@@ -105,7 +105,7 @@ def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Rep
         return cut_short(sampler, risk)
     values = (sampler.counts - before) / draws  # without the pilot, which chose how many there are
     upper = np.minimum(values + epsilon, 1) * sampler.players
-    return Scores(values, np.maximum(values - epsilon, 0), upper, False, method, sampler.drawn)
+    return Scores(values, np.maximum(values - epsilon, 0), upper, exact=False, method=method, work=sampler.drawn)
 
 
 def cut_short(found: PivotCounts, risk: float) -> Scores:
@@ -118,7 +118,7 @@ def cut_short(found: PivotCounts, risk: float) -> Scores:
         return pilot_size(epsilon, risk) + needed <= found.drawn
 
     note = time_limit_note(is_within_reach)
-    return Scores(values, lower, upper * found.players, False, "sampling", found.drawn, note=note)
+    return Scores(values, lower, upper * found.players, exact=False, method="sampling", work=found.drawn, note=note)
 
 
 def widest(scores: Scores) -> float:

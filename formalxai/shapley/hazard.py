@@ -23,7 +23,10 @@ from formalxai.core.schema import Array
 # A credit is [j is the pivot], less at most one h ≤ 1, plus a sum of h/m that is cut off at 1.
 LEAST_CREDIT, GREATEST_CREDIT = -1.0, 2.0
 
-_RIDGE, _ITERATIONS, _MOST_STEPS = 0.01, 50, 150_000
+# Of the fit, on which no guarantee rests.
+_RIDGE = 0.01
+_ITERATIONS = 50
+_MOST_STEPS = 150_000  # features freed, over all the draws that it looks at
 _MOST_LOG_ODDS = 30.0
 
 
@@ -83,6 +86,7 @@ def credits(hazard: Hazard, orders: Array, n_free: Array, n_players: int) -> Arr
             waiting[j], shares[j] = hazard.is_used[j], 0.0
         for place in range(n_free[draw]):
             n_left, drawn = n_players - place, orders[draw, place]
+            # `shares` sums h/m. Where that would pass 1, h is lowered in both terms alike, so their mean is still 0.
             credit[drawn] -= min(waiting[drawn] / (1 + odds * hazard.factors[drawn]), (1 - shares[drawn]) * n_left)
             for j in range(width):
                 shares[j] = min(1.0, shares[j] + waiting[j] / (n_left * (1 + odds * hazard.factors[j])))

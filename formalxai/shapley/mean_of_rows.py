@@ -30,7 +30,7 @@ def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, request: Reques
     scores = rows.exact(request) if request.method in ("auto", "exact") else None
     if scores is None:
         scores = estimate(rows, request.accuracy, "cgt" if request.method == "cgt" else "sampling", run.report)
-        if rows.seen.all():
+        if rows.seen.all():  # only then is an upper bound of 0 a proof
             scores = scores._replace(upper=scores.upper * rows.possible)
     notes = [scores.note]
     if rows.constant:
@@ -42,11 +42,12 @@ def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, request: Reques
 
 class _Rows(PivotSampler):
     """Draws come in rounds, each twice as large as the last. A round's draws are dealt to the rows at random, and each
-    row takes all of its share at once. Only whole rounds count."""
+    row takes all of its share at once. Only whole rounds count, since a part of one would favour the first rows."""
 
     def __init__(self, oracle_of: Callable[[int], Oracle], n_rows: int, run: Run) -> None:
         super().__init__(np.ones(oracle_of(0).n_features, bool))
-        self._oracle_of, self._run, self._rng = oracle_of, run, np.random.default_rng(run.seed)
+        self._oracle_of, self._run = oracle_of, run
+        self._rng = np.random.default_rng(run.seed)
         self.seen = np.zeros(n_rows, bool)
         self.possible = np.zeros(len(self.players), bool)  # the features that can be pivots in the rows seen
         self.constant: set[int] = set()
@@ -58,23 +59,23 @@ class _Rows(PivotSampler):
         meter = WorkLimit(self._run.deadline, np.inf if request.method == "exact" else _EXACT_MICROSECONDS)
         for row in range(n_rows):
             meter.spend(_ROW_MICROSECONDS)
+            scores: Scores | None
             try:
                 if request.method == "exact":
                     result = score(self._oracle_of(row), request, self._run)
                     scores = exact_scores(result.values, "exact", result.work)
-                elif (
-                    meter.spent * n_rows > _EXACT_MICROSECONDS * (row + 1)
-                    or (cheap := cheap_exact_scores(self._oracle_of(row), request.accuracy, meter)) is None
-                ):
+                elif meter.spent * n_rows > _EXACT_MICROSECONDS * (row + 1):  # over their share so far
                     return None
                 else:
-                    scores = cheap
+                    scores = cheap_exact_scores(self._oracle_of(row), request.accuracy, meter)
             except NoExplanationError as error:
                 self._leave_out(row, error)
                 continue
             except (OutOfWorkError, TimeLimitError):
                 if request.method == "exact":
                     raise
+                return None
+            if scores is None:
                 return None
             found.append(scores)
             if not scores.values.any():

@@ -48,15 +48,16 @@ class HittingSampler(PivotSampler):
         features, self._deadline = np.flatnonzero(self.players).astype(np.uint32), deadline
         self._head = _lacking(sets[:64], n_features, 1).ravel()
         self._blocks = _lacking(sets[64:], n_features, BLOCK_WORDS)
+        # Each feature of a prefix leaves about this share of a block's sets unhit. It only decides when to look.
         lacks = (1 - sizes(sets[64::_BLOCK]) / len(features)).clip(1e-9)
         self._usual = np.ceil(np.log(_SURVIVORS / _BLOCK) / np.log(lacks)).astype(np.int64)
         batch = int(np.clip(_BATCH_BYTES // features.nbytes, 16, 1024)) if len(self._blocks) > 16 else 16
         self._batch = _Batch(
-            np.tile(features, (batch, 1)),
-            np.empty(batch, np.int64),
-            np.empty(BLOCK_WORDS, np.uint64),
-            np.empty(512 + 4 * len(features), np.uint64),
-            np.random.SeedSequence(seed).generate_state(1, np.uint64),
+            orders=np.tile(features, (batch, 1)),
+            lengths=np.empty(batch, np.int64),
+            unhit=np.empty(BLOCK_WORDS, np.uint64),
+            randoms=np.empty(512 + 4 * len(features), np.uint64),
+            stream=np.random.SeedSequence(seed).generate_state(1, np.uint64),
         )
         self._step = batch * (1 + _BLOCKS_BETWEEN_PAUSES // (batch * (len(self._blocks) + 8)))
 
@@ -72,7 +73,8 @@ def _lacking(sets: Array, n_features: int, words: int) -> Array:
     """For each block of so many words and each feature, a bit for each set that lacks it. Rows start cache lines."""
     size = -(-len(sets) // (64 * words)) * n_features * words
     memory = np.zeros(size + 7, np.uint64)
-    table = memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(-1, n_features, words)
+    first = -memory.ctypes.data % 64 // 8  # the words before the next line of 64 bytes
+    table = memory[first : first + size].reshape(-1, n_features, words)
     _transpose(sets, table)
     return table
 
