@@ -30,6 +30,8 @@ _FIRST_LENGTH, _SHORTENING, _PATIENCE = 0.8, 0.7, 5  # steps shorten when so man
 _OVERSHOOT = 0.001  # a step aims this share of the forest's span below 0
 _RATE_PACE, _WEIGHT_PACE = 2.0, 20.0  # how fast those move, beside the tolls
 
+_NO_ROOM = 1e-150  # a rate grows as its room shrinks, and must not overflow where a move is a single float's step
+
 
 class Tolls(NamedTuple):
     """The multipliers, and what the trees and the features choose under them."""
@@ -178,7 +180,7 @@ def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float)
         spent = 0.0
         for option in tolls.chosen:
             spent += remnant.option_spends[limit, option]
-        excess = spent / box.room[limit] - 1 if box.room[limit] > 0 else 0.0
+        excess = spent / box.room[limit] - 1 if box.room[limit] > _NO_ROOM else 0.0
         square += _aim(tolls.rate_step, rates, limit, _RATE_PACE * excess)
     mean = total = 0.0
     for goal, shortfall in enumerate(tolls.shortfall):
@@ -190,7 +192,7 @@ def _step(forest: Forest, box: Box, remnant: Remnant, tolls: Tolls, drop: float)
     for side in range(2 * remnant.counts[TESTS]):
         toll[side] = max(0.0, toll[side] + length * tolls.toll_step[side])
     for limit in range(WEIGHTS):
-        if box.room[limit] > 0:
+        if box.room[limit] > _NO_ROOM:
             rates[limit] = max(0.0, rates[limit] + length * tolls.rate_step[limit] * _RATE_PACE / box.room[limit])
     for k in range(WEIGHTS, len(rates)):
         rates[k] = max(0.0, rates[k] + length * tolls.rate_step[k] * weight_pace)

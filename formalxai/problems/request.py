@@ -79,7 +79,7 @@ class Progress:
     @property
     def to_beat(self) -> float:
         """The highest total that would be an improvement."""
-        return self.total * (1 - TIE) if self.total > 0 else -1.0
+        return min(self.total * (1 - TIE), math.nextafter(self.total, -math.inf))
 
     def offer(self, point: Array, total: float) -> None:
         if total < self.total:

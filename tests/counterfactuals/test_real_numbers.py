@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from scipy.optimize import linprog, minimize
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -65,6 +66,14 @@ def test_any_move_at_all_where_the_tolerance_is_zero():
     model = LinearRegression().fit(DATA, STANDINGS[:, 0])
     found = fx.find_counterfactual(fx.model_oracle(model, DATA[0], data=DATA, similarity=fx.Similarity(prediction=0)))
     assert found.optimal and 0 < found.cost < 1e-9
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_a_move_may_be_the_least_step_that_a_float_has(norm):
+    data = np.sign(DATA[:, :2])
+    model = HistGradientBoostingClassifier(max_iter=5).fit(data, (data > 0).all(axis=1))
+    found = fx.find_counterfactual(fx.model_oracle(model, [0.0, 0.0]), cost=norm, time_limit=5)
+    assert found.optimal and found.point.tolist() == [5e-324, 5e-324]
 
 
 def test_a_whole_number_exactly_on_the_boundary_is_put_to_the_model():
