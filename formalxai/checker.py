@@ -26,6 +26,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Context
 from fractions import Fraction
+from functools import lru_cache
 from itertools import pairwise
 from operator import mul
 from pathlib import Path
@@ -94,6 +95,7 @@ def both(one: Iterable[tuple[float, float]], other: Values, whole: bool = False)
     return tuple((low, high) for low, high in ranges if low <= high)
 
 
+@lru_cache(maxsize=2**14)
 def others(values: Values) -> Values:
     """All values that are not in the set."""
     lows = [-math.inf, *(math.nextafter(high, math.inf) for _, high in values)]
@@ -197,6 +199,7 @@ class Model:
             self.notes.append("The prediction is the model's probability, not a class.")
 
 
+@lru_cache(maxsize=2**14)
 def sent(left: Values, some: Values, go_left: object) -> Values:
     """The values that go left, once some are sent one way whatever the test says."""
     return joined([*left, *some]) if go_left else both(left, others(some))
@@ -206,6 +209,7 @@ def float32(value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
+@lru_cache(maxsize=2**14)
 def last_below(threshold: float) -> float:
     """The largest 64-bit float that is below a 32-bit threshold once it is itself rounded to 32 bits."""
     (bits,) = struct.unpack("I", struct.pack("f", threshold or -0.0))
@@ -970,7 +974,8 @@ def shapley(winning: list[frozenset[int]], changing: list[frozenset[int]], count
             blocks.subtract((j, len(inside), len(outside) - 1) for j in outside)
         elif frozenset() not in changing:
             require(winning and changing, "Some coalition is settled by neither a proof nor a witness.")
-            j = min(min(winning + changing, key=len))
+            smallest = min(winning + changing, key=len)
+            j = min(smallest)
             pending.append(([s - {j} for s in winning], [s for s in changing if j not in s], [*inside, j], outside))
             pending.append(([s for s in winning if j not in s], [s - {j} for s in changing], inside, [*outside, j]))
     scores = [Fraction(0)] * count

@@ -17,7 +17,7 @@ from experiments.benchmarks.measuring import Findings, Target, timed
 from experiments.datasets import classified, locate
 from experiments.fidelity import boosted
 
-_INSTANCES, _PEER_INSTANCES, _PEER_LIMIT = 5, 3, 15.0
+_INSTANCES, _PEER_LIMIT = 5, 10.0
 _CHECKER = Path(fx.__file__).with_name("checker.py")
 _CLAIMS: dict[str, Callable[[Any], Any]] = {
     "AXp": fx.find_axp,
@@ -44,14 +44,14 @@ def run(data: Path) -> Findings:
         records = pd.DataFrame(
             {"model": kind, "claim": claim}
             | _measure(imported[kind], row, table, claim, folder)
-            | (_solver(imported[kind], row, table, folder) if claim == "AXp" and k < _PEER_INSTANCES else {})
+            | (_solver(imported[kind], row, table, folder) if claim == "AXp" else {})
             for kind, claim in cases
-            for k, row in enumerate(rows)
+            for row in rows
         )
     by_case = records.groupby(["model", "claim"], sort=False)
     counts = {"certified": by_case["MB"].count(), "most MB": by_case["MB"].max()}
     yield by_case[["MB", "make s", "check s"]].mean().assign(**counts).reset_index()
-    beside = records[records["claim"] == "AXp"].groupby("model", sort=False).head(_PEER_INSTANCES)
+    beside = records[records["claim"] == "AXp"]
     beside = beside.assign(**{"ours s": beside["make s"] + beside["check s"]})
     yield beside[["model", "MB", "ours s", "CaDiCaL s", "DIMACS MB", "DRAT MB"]]
     xgboost = beside[beside["model"] == "XGBoost"]

@@ -25,6 +25,7 @@ from formalxai.oracles.on_model import on_model
 from formalxai.problems.problem import Problem
 
 _CLAIMS = "a list of features, an AXp, a CXp, a proven rule, a counterfactual or exact nuSHAP scores"
+_WIDEN = " Try a wider ", Option("tolerance", python="tolerance in fx.Similarity(prediction=...)"), ", above 0."
 
 
 class Plan(NamedTuple):
@@ -32,6 +33,7 @@ class Plan(NamedTuple):
 
     space: Space
     write: Callable[[Evidence], dict[str, Any]]
+    has_target: bool = False  # then the claim does not depend on which predictions are similar
 
 
 def certify(oracle: Oracle, claim: Any, *, time_limit: float | None = None) -> Certificate:
@@ -84,12 +86,13 @@ def certify(oracle: Oracle, claim: Any, *, time_limit: float | None = None) -> C
     plan = _plan(reasoner.problem, claim)
     statement = Statement(reasoner.problem, plan.space)
     try:
-        evidence = Evidence(reasoner, statement, deadline)
+        evidence = Evidence(reasoner, statement, deadline, may_widen=plan.has_target)
         return statement.certificate({"prediction": evidence.prediction} | plan.write(evidence))
     except CloseCallError:
         raise UndecidedError(
             "The claim is a close call: some point is so near the model's decision boundary that the library's "
-            "rounding decides it. A certificate covers only what holds however the library rounds."
+            "rounding decides it. A certificate covers only what holds however the library rounds.",
+            *(_WIDEN if statement.read.model.classes is None else ()),
         ) from None
     except (CounterexampleError, checker.Rejected) as error:
         reason = str(error) if isinstance(error, checker.Rejected) else "As it reads the model, the claim is false."
@@ -106,7 +109,8 @@ def _plan(problem: Problem[Any], claim: Any) -> Plan:
             raise InputError("A likely rule is no proof, so it has no certificate. Use ", Option("precision", 1), ".")
         return Plan(problem.free, partial(region_claims.rule, claim=claim))
     if isinstance(claim, Counterfactual):
-        return Plan(_space_searched(problem, claim), partial(region_claims.counterfactual, claim=claim))
+        write = partial(region_claims.counterfactual, claim=claim)
+        return Plan(_space_searched(problem, claim), write, has_target=claim._request.target is not None)
     if not isinstance(claim, Iterable) or isinstance(claim, dict):
         raise InputError(f"There is no certificate for {type(claim).__name__}. A claim is {_CLAIMS}.")
     return Plan(problem.free, partial(feature_claims.sufficient, fixed=problem.schema.mask(claim)))

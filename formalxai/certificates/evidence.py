@@ -1,6 +1,6 @@
 """The two kinds of evidence of which every claim is made: a proof over a box, and a witness."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,21 @@ from formalxai.oracles.on_model import ModelOracle
 class Evidence:
     """The oracle says what is true, quickly and with the user's model as its referee. The provers then show it."""
 
-    def __init__(self, oracle: ModelOracle[Any], statement: Statement, deadline: Deadline) -> None:
+    def __init__(self, oracle: ModelOracle[Any], statement: Statement, deadline: Deadline, may_widen: bool) -> None:
         self.oracle, self.statement, self.deadline = oracle, statement, deadline
-        self.prediction = statement.similar_predictions()
-        self.kept = self.event(self.prediction)
-        if not statement.read.is_certain(self.kept, statement.read.space.instance):
-            raise CloseCallError
+        for prediction in self._predictions(may_widen):
+            self.prediction, self.kept = prediction, self.event(prediction)
+            if statement.read.is_certain(self.kept, statement.read.space.instance):
+                return
+        raise CloseCallError
+
+    def _predictions(self, may_widen: bool) -> Iterator[dict[str, Any]]:
+        """The event that the prediction is similar. Where that only describes the instance, a wider one will do."""
+        yield self.statement.similar_predictions()
+        if may_widen and self.statement.read.model.classes is None:
+            own = float(self.oracle.prediction)
+            for size in (1e-9 * (1 + abs(own)), 1e-4 * (1 + abs(own)), np.inf):
+                yield self.statement.between(own - size, own + size)
 
     def event(self, entry: dict[str, Any]) -> Event:
         return checker.read_event(entry, self.statement.read.rounding)

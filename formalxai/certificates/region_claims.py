@@ -69,7 +69,9 @@ def counterfactual(evidence: Evidence, claim: Counterfactual) -> dict[str, Any]:
     budget = checker.read_budget(written, read.features)
     doubt = max(0.0, claim.cost - claim.lower_bound)  # the search's allowance for rounding; the checker's is larger
     for tries, shortfall in enumerate(_SHORTFALLS, 1):
-        bound = _rounded_down(claim.lower_bound * (1 - shortfall) - tries * doubt - _between_floats(request, claim.cost))
+        bound = _rounded_down(
+            claim.lower_bound * (1 - shortfall) - tries * doubt - _between_floats(request, claim.cost)
+        )
         budget.most_spent = Fraction(bound) * abs(Fraction(bound)) ** (cost.power - 1)
         try:
             return written | {"bound": bound, "proof": evidence.always(target.negated(), read.space.whole, budget)}

@@ -120,6 +120,7 @@ def _trees(model: TreeEnsemble, leaves: Sequence[dict[str, float]]) -> PlainForm
 
 def _going_left(nodes: Nodes, node: int) -> list[Any]:
     feature, start = nodes.feature[node], nodes.members_at[node]
+    ranges: list[tuple[float, float]]
     if start >= 0:
         goes_left = nodes.members[start : start + nodes.n_categories[feature]]
         edges = np.flatnonzero(np.diff(goes_left, prepend=False, append=False)).tolist()

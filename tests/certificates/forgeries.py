@@ -210,7 +210,7 @@ def along_line(power, bound, price, edits=()):
 
 
 def near_misses():
-    """Claims that are false, or that hang on rounding. By a piece of the checker's arithmetic, what would let them by."""
+    """Claims that are false or hang on rounding, each after the slip in the checker that would let it by."""
     free = {"claim.features": []}
     return [
         ("step, budget) < 0", "step, budget) <= 0", certificate(edits=free | {"claim.proof": proof({"weights": [0]})})),

@@ -1,4 +1,4 @@
-"""What `fx.certify` makes of what a file does not record, of ties and close calls, and of claims that it must refuse."""
+"""What `fx.certify` makes of what a file does not record, of ties and close calls, and of claims to refuse."""
 
 import dataclasses
 import itertools
@@ -138,6 +138,15 @@ def test_a_close_call_is_refused_though_the_search_settles_it():
     assert oracle.is_waxp([0])
     with pytest.raises(fx.UndecidedError, match="close call"):
         fx.certify(oracle, [0])
+
+
+def test_a_target_needs_no_tolerance():
+    case = zoo.case("xgboost", "regression", 0)
+    lowest, same = case.space.iloc[[case.predictions.argmin()]], fx.Similarity(prediction=0)
+    oracle = fx.model_oracle(case.imported, lowest, domains=case.domains, similarity=same)
+    assert "is from 0.5 to inf once" in fx.certify(oracle, fx.find_counterfactual(oracle, target=(0.5, None))).verdict
+    with pytest.raises(fx.UndecidedError, match="wider tolerance"):
+        fx.certify(oracle, list("abcd"))
 
 
 def test_false_claims_are_refused(oracle):
