@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from experiments.benchmarks import (
     backends,
     catboost_models,
+    certificates,
     counterfactuals,
     default_models,
     growth,
@@ -37,6 +38,7 @@ BENCHMARKS = {
         pairwise,
         rules,
         counterfactuals,
+        certificates,
     )
 }
 
