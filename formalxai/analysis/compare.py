@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.analysis.comparison import Comparison as Comparison
-from formalxai.analysis.given_scores import width_of
+from formalxai.analysis.given_scores import require_clear_order, width_of
 from formalxai.analysis.irrelevance import OracleOf, Prover
 from formalxai.analysis.ranking import Overlap, rbo
 from formalxai.analysis.shap_runs import ShapRunner
@@ -139,6 +139,7 @@ def compare(
 
     predict_seconds = np.zeros(len(rows))
     if source == "given":
+        require_clear_order(shap_explainer, X, rows)
         are_by_feature = len(features.schema) == width_of(shap_explainer, len(rows)) != len(rows.schema)
         shap = given_scores(shap_explainer, features if are_by_feature else rows, labels, black_box, target)
     elif source == "tree":

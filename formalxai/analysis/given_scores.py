@@ -62,6 +62,17 @@ def width_of(source: Any, count: int) -> int:
     return int(shape[0]) if shape else 0
 
 
+def require_clear_order(source: Any, X: Any, rows: Table) -> None:
+    """Scores without names go by position, which is in doubt where X has its columns in an order of its own."""
+    names = rows.schema.names
+    in_x = [str(label) for label in getattr(X, "columns", ()) if str(label) in names]
+    if in_x != [name for name in names if name in in_x] and not _are_names(_parts_of(source, len(rows)).names, rows):
+        raise InputError(
+            f"The scores have no column names, and X has its columns in another order than {listing(names)}. "
+            "Pass the scores as a data frame with names."
+        )
+
+
 def _parts_of(source: Any, count: int) -> _Parts:
     if isinstance(source, Attribution):
         labels = source.row_label if source.values.ndim == 2 else None
@@ -119,14 +130,19 @@ def _lines(theirs: Array | None, ours: Array | None, count: int) -> Array:
 
 def _features(names: Any, rows: Table) -> list[int]:
     """For each feature, its column among the scores: by name where both sides have names, and else by position."""
-    positions = list(range(len(rows.schema)))
-    if names is None or not rows.schema.named or len(names) != len(positions):
-        return positions
-    names = [str(name) for name in names]
+    width = len(rows.schema)
+    if not rows.schema.named or not _are_names(names, rows) or len(names) != width:
+        return list(range(width))
+    return match_names(rows.schema.names, [str(name) for name in names], "The table of scores")
+
+
+def _are_names(labels: Any, rows: Table) -> bool:
+    """Whether the scores' columns have names, and not merely the numbers that a library gave them."""
+    if labels is None:
+        return False
+    names = [str(label) for label in labels]
     numbers = [int(found[1]) for found in map(_MADE_UP_NAME.fullmatch, names) if found]
-    if numbers == positions and set(names) != set(rows.schema.names):
-        return positions
-    return match_names(rows.schema.names, names, "The table of scores")
+    return numbers != list(range(len(names))) or set(names) == set(rows.schema.names)
 
 
 def _columns(black_box: BlackBox, target: Any, rows: Table, n_outputs: int) -> tuple[Array, Array]:

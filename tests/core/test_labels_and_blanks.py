@@ -48,3 +48,13 @@ def test_saved_dates_and_durations_stay_what_they_were(times, tmp_path):
     loaded = fx.Attribution.load(tmp_path / "scores.json")
     assert loaded.data[:, 0].tolist() == list(times)
     assert fx.model_oracle(model, X[:1], domains=loaded.domains).counterexample([])["when"] == times[1]
+
+
+def test_scores_without_names_are_refused_where_the_order_of_the_columns_is_in_doubt():
+    X = pd.DataFrame({"a": [0, 1], "b": [0, 0]})
+    model, swapped = DecisionTreeClassifier().fit(X, [0, 1]), X[["b", "a"]]
+    scores = np.array([[1.0, 3.0], [1.0, 3.0]])
+    with pytest.raises(fx.FormalXAIError, match="another order"):
+        fx.compare(model, swapped, swapped, shap_explainer=scores, scope="model")
+    found = fx.compare(model, swapped, swapped, shap_explainer=pd.DataFrame(scores, columns=["b", "a"]), scope="model")
+    assert found.misleading()["irrelevant_share"].tolist() == [0.25, 0.25]
