@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.core.errors import InputError, UnsupportedModelError, first_line, listing
+from formalxai.core.errors import FormalXAIError, InputError, UnsupportedModelError, first_line, listing
 from formalxai.core.schema import Array, Schema, schema_of
 from formalxai.importers.pipeline_steps import accepted
 from formalxai.model_files import catboost_files
@@ -43,6 +43,19 @@ class _Stumps(NamedTuple):
 
 
 def convert(black_box: BlackBox) -> TreeEnsemble:
+    from catboost import CatBoostError
+
+    try:
+        return _convert(black_box)
+    except FormalXAIError:
+        raise
+    except (CatBoostError, ValueError, LookupError) as error:  # the library loads some files that it cannot write out
+        raise UnsupportedModelError(
+            f"This CatBoost model cannot be read, and its file may be damaged: {first_line(error)[:200]}."
+        ) from error
+
+
+def _convert(black_box: BlackBox) -> TreeEnsemble:
     model = black_box.source.booster if isinstance(black_box.source, Booster) else black_box.source
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise UnsupportedModelError("CatBoost's text_features and embedding_features cannot be imported.")
@@ -103,7 +116,7 @@ class _Splits:
     def __init__(self, features: dict[str, Any], schema: Schema) -> None:
         self.of_categories: dict[int, dict[str, Any]] = {}  # those in use, in the order of their stumps
         self.stump_features: list[int] = []
-        self._names, self._known = schema.names, dict[int, _Split]()
+        self._names, self._categorical, self._known = schema.names, schema.categorical, dict[int, _Split]()
         self._numbers = {entry["feature_index"]: entry for entry in features.get("float_features") or ()}
         categorical = features.get("categorical_features") or ()
         self._columns = {entry["feature_index"]: entry["flat_feature_index"] for entry in categorical}
@@ -114,7 +127,9 @@ class _Splits:
 
     def read(self, split: dict[str, Any]) -> _Split:
         if (index := split["split_index"]) not in self._known:
-            self._known[index] = self._read(split)
+            found = self._known[index] = self._read(split)
+            if not 0 <= found.feature < len(self._names) or (found.stump >= 0) != (found.feature in self._categorical):
+                raise LookupError("a split tests a feature that does not exist")
         return self._known[index]
 
     def _read(self, split: dict[str, Any]) -> _Split:

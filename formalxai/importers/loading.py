@@ -39,6 +39,7 @@ _TRUSTED = re.compile(
         | utils\.validation\.check_array | compose\._column_transformer\.(make_column_selector|_RemainderColsList)
         | neighbors\._(kd|ball)_tree\.\w+Tree | metrics\._dist_metrics\.(Euclidean|Manhattan|Minkowski)Distance(32|64)
         | neural_network\._stochastic_optimizers\.\w+Optimizer | calibration\._(CalibratedClassifier|SigmoidCalibration)
+        | utils\._metadata_requests\.(Method)?MetadataRequest
         | model_selection\._split\.\w*(KFold|Split) | metrics\._scorer\._\w*Scorer | metrics\._\w+\.\w+_(score|error)
     )""",
     re.VERBOSE,

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 
 import catboost
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from lightgbm import LGBMClassifier
 
 import formalxai as fx
+from formalxai.model_files import catboost_files
 from tests import brute
 
 SIZES = ["small", "medium", "large"]
@@ -76,9 +78,19 @@ def test_catboosts_files(tmp_path, kind):
 @pytest.mark.slow
 def test_a_catboost_split_that_does_not_exist_leaves_the_process_alive(tmp_path):
     fitted_catboost(TABLE, cat_features=["size"]).save_model(str(path := tmp_path / "model.json"), format="json")
-    path.write_text(path.read_text().replace('"split_index":', '"split_index":9000000').replace("0000000 ", "0000"))
+    path.write_text(re.sub(r'"split_index":\s*\d+', '"split_index":90000000', path.read_text()))
     with pytest.raises(fx.FormalXAIError, match="damaged"):
         fx.import_model(path)
+
+
+def test_a_catboost_feature_that_does_not_exist_never_reaches_compiled_code(monkeypatch):
+    model = fitted_catboost(TABLE, cat_features=["size"])
+    document = catboost_files.exported(model)
+    for entry in document["features_info"]["float_features"]:
+        entry["flat_feature_index"] += 1 << 24
+    monkeypatch.setattr(catboost_files, "exported", lambda _: document)
+    with pytest.raises(fx.UnsupportedModelError, match="damaged: a split tests a feature that does not exist"):
+        fx.import_model(model)
 
 
 def fitted_lightgbm(table):
