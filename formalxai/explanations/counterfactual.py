@@ -1,16 +1,16 @@
 """The nearest change that gets another prediction, as the user reads it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from formalxai.core.decimals import exactly, readable, shortest_between
 from formalxai.core.errors import listing
-from formalxai.core.schema import Array, Schema, plain, printable, show
+from formalxai.core.schema import Array, plain, printable, show
 from formalxai.explanations.nearest import in_short_numbers, replay
-from formalxai.explanations.wording import implication, space_of
+from formalxai.explanations.wording import implication, space_of, typed_column
 from formalxai.oracles.base import Oracle
 from formalxai.problems.request import Progress, Request
 
@@ -87,8 +87,8 @@ def counterfactual_of(oracle: Oracle, request: Request, fixed: Array, progress: 
     assert short.point is not None
 
     def changes_to(end: Array) -> dict[str, tuple[Any, Any]]:
-        moved = np.flatnonzero(cost.changes(end)).tolist()
-        return {schema.names[j]: (_value(schema, j, cost.origin[j]), _value(schema, j, end[j])) for j in moved}
+        moved = [(j, typed_column(schema, j)) for j in np.flatnonzero(cost.changes(end)).tolist()]
+        return {column.name: (column.value(cost.origin[j]), column.value(end[j])) for j, column in moved}
 
     text = CounterfactualText(
         changes={name: (show(old), show(new)) for name, (old, new) in changes_to(short.point).items()},
@@ -107,13 +107,6 @@ def counterfactual_of(oracle: Oracle, request: Request, fixed: Array, progress: 
         _progress=progress,
         _text=text,
     )
-
-
-def _value(schema: Schema, feature: int, code: float) -> Any:
-    """A value as the user's table has it. A model may remember a column of integers or Booleans as floats."""
-    column = schema.columns[feature]
-    number_type = None if schema.form is None else schema.form.storages[feature].number_type
-    return (column if number_type is None else replace(column, dtype=number_type)).value(code)
 
 
 def _standing(request: Request, progress: Progress) -> str:
