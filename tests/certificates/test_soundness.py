@@ -14,7 +14,7 @@ from tests.certificates import forgeries
 from tests.certificates.forgeries import FIXTURES
 from tests.certificates.reviewer import assert_true, model_file, predictor_of_file, predictor_of_plain
 
-MUTANTS, MOST_REVIEWS = 100, 2  # for each certificate and each part of it
+MUTANTS, MOST_REVIEWS = 100, 2  # for each certificate, and for each part of it
 
 
 def places(document):
@@ -84,10 +84,11 @@ def test_whatever_is_accepted_is_true(name, seed):
     rng, original = np.random.default_rng([seed, *name.encode()]), json.loads(ORIGINALS[name])
     library = original["model"]["format"]
     file = None if library == "plain" else next(FIXTURES.glob(f"{library}.*")).read_bytes()
+    n_mutants = 4 * MUTANTS if name.startswith("manual") else MUTANTS  # those are tiny, and so quick
     seen, n_rejected, n_reviewed = {checker.check(ORIGINALS[name], file)}, 0, 0
     for part in ("claim", "space", "model", "all"):
         limit = n_reviewed + MOST_REVIEWS
-        for _ in range(MUTANTS // 4):
+        for _ in range(n_mutants // 4):
             document, content = json.loads(ORIGINALS[name]), file
             for _ in range(rng.integers(1, 3)):
                 if part == "model" and file is not None:
@@ -104,7 +105,7 @@ def test_whatever_is_accepted_is_true(name, seed):
                 seen.add(verdict)
                 n_reviewed += 1
                 assert_true(verdict, predictor_of_file(content) if file else predictor_of_plain(document["model"]))
-    assert n_rejected > MUTANTS / 4
+    assert n_rejected > n_mutants / 4
     assert n_reviewed >= MOST_REVIEWS
 
 
