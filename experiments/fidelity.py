@@ -108,6 +108,8 @@ def draw(means: pd.DataFrame, names: list[str], axes: Any) -> None:
             ax.axhline(own[rival], linestyle=style, color=f"C{k}", label=rival)
         label = "distance (lower is closer)" if column == "distance" else "RBO (higher is closer)"
         ax.set(title=name, xlabel="budget of predictions", ylabel=label, ylim=(-0.02, 1))
+        ax.set_xticks(BUDGETS, [f"{budget:,}" for budget in BUDGETS])
+        ax.minorticks_off()
     axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
 
 
