@@ -78,12 +78,12 @@ if TYPE_CHECKING:
     from formalxai.explanations.changes import find_counterfactual as find_counterfactual
     from formalxai.explanations.changes import find_counterfactuals as find_counterfactuals
     from formalxai.explanations.counterfactual import Counterfactual as Counterfactual
+    from formalxai.explanations.protected import audit_protected as audit_protected
     from formalxai.explanations.queries import enumerate_explanations as enumerate_explanations
     from formalxai.explanations.queries import find_axp as find_axp
     from formalxai.explanations.queries import find_cxp as find_cxp
     from formalxai.explanations.queries import necessary_features as necessary_features
     from formalxai.explanations.queries import relevant_features as relevant_features
-    from formalxai.explanations.protected import audit_protected as audit_protected
     from formalxai.explanations.rule import Rule as Rule
     from formalxai.explanations.rule_query import find_rule as find_rule
     from formalxai.games.base import Game as Game

@@ -21,6 +21,7 @@ from formalxai.counterfactuals.tolls import Tolls, close_losers, key_of, relax
 
 NONE, FOUND, CLOSE, PAUSED = range(4)
 _WORK_BETWEEN_PAUSES = 400_000
+SLICE_MICROSECONDS = 4_000  # about what that takes
 _SAVED_TOLLS = 1 << 20
 _FIRST_STEPS, _STEPS = 100, 30  # of the relaxation: from no tolls, and from those of the box before
 

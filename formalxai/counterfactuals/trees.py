@@ -9,7 +9,7 @@ from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array
 from formalxai.counterfactuals.boxes import new_box
 from formalxai.counterfactuals.choices import PRICE, Forest, choices_of, forest_of
-from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, PAUSED, descend, new_forks
+from formalxai.counterfactuals.descent import CLOSE, FOUND, NONE, PAUSED, SLICE_MICROSECONDS, descend, new_forks
 from formalxai.counterfactuals.moves import NO_FEATURE, Survey, new_survey, settle
 from formalxai.counterfactuals.remnants import new_remnant
 from formalxai.counterfactuals.tolls import new_tolls
@@ -20,7 +20,6 @@ from formalxai.problems.targets import Route, routes_to
 _HEAD_START = 20  # slices of the main search, before any goes to the lower bound
 _SLICES_FOR_ONE = 8  # after that, one in so many does
 _MOVES_PER_SLICE = 40_000  # work for local moves: about a tenth of the search's
-_SLICE_MICROSECONDS = 4_000
 
 
 def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
@@ -36,7 +35,7 @@ def nearest_in_trees(oracle: ModelOracle[Any], request: Request, progress: Progr
             next(rising)
         if progress.bound >= progress.total:
             break
-        deadline.spend(_SLICE_MICROSECONDS)
+        deadline.spend(SLICE_MICROSECONDS)
         deadline.check()
     progress.bound = progress.total
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 from formalxai.core.domains import Space
 from formalxai.core.runtime import Deadline
 from formalxai.core.schema import Array, Schema
+from formalxai.counterfactuals.any_point import any_point
 from formalxai.counterfactuals.trees import nearest_in_trees
 from formalxai.families.base import Family
 from formalxai.formulas.cnf import TreeCnf
@@ -34,7 +35,7 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
     guides_samples = True
 
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
-        return SearchOracle(problem)
+        return SearchOracle(problem, any_point)
 
     def sat_oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
         from formalxai.oracles.sat import SatOracle
@@ -63,7 +64,7 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
         return ensemble_form(model, schema)
 
     def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
-        oracle = SearchOracle(problem)
+        oracle = SearchOracle(problem, any_point)
         finder = cast(TreePivots | None, oracle.pivot_finder(deadline))
         return ClimbingScout(finder) if finder is not None and finder.climbs else Scout(oracle)
 
@@ -87,7 +88,7 @@ class SingleTrees(Ensembles, model=SingleTree):
 
     def oracle(self, problem: Problem[TreeEnsemble]) -> ModelOracle[TreeEnsemble]:
         """A path shows a CXp only where all its points are possible."""
-        return SearchOracle(problem) if problem.impossible else TreeOracle(problem)
+        return SearchOracle(problem, any_point) if problem.impossible else TreeOracle(problem)
 
     def scout(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> Scout:
         return Scout(TreeOracle(problem))

@@ -1,7 +1,8 @@
 """Tree ensembles, by compiled branch and bound: one search for each way in which the prediction can change."""
 
 import copy
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from formalxai.oracles.on_model import GridOracle
 from formalxai.oracles.pivots import PivotFinder
 from formalxai.oracles.pivots_of_trees import TreePivots
 from formalxai.oracles.subforest import subforest
+from formalxai.problems.grid import Grid
 from formalxai.problems.problem import Problem
 
 # A search takes the tables of the whole ensemble, or builds those of the part that its region reaches.
@@ -26,6 +28,12 @@ _MOMENT = 1_000  # microseconds
 _FEW_LEAVES = 4_000  # a part that is quick to build
 _MANY_LEAVES = 200_000
 _NEARLY_ALL = 0.8  # of the free features: with so many, the region itself is hardly dearer
+
+
+# On very many boosted trees, a search that is not done in so many microseconds gives way to one with a tighter bound.
+MANY_TREES, _PATIENCE_WITH_MANY_TREES = 300, 15_000
+
+TighterSearch: TypeAlias = Callable[[Grid, Goal, Array, Deadline], Array | None]  # from a region to a counterexample
 
 
 class _Question(NamedTuple):
@@ -40,11 +48,15 @@ class _Question(NamedTuple):
 class SearchOracle(GridOracle):
     """A shared oracle keeps only tables that never change. One that belongs to a query keeps its scratch space too."""
 
-    def __init__(self, problem: Problem[TreeEnsemble]) -> None:
+    def __init__(self, problem: Problem[TreeEnsemble], tighter: TighterSearch) -> None:
         super().__init__(problem)
+        model = self.grid.model
+        has_many_trees = len(model.tree_margin) >= MANY_TREES * len(model.base) and not model.decision.exact_ties
+        self._tighter = tighter if has_many_trees else None
         self._goals = problem.goals
         self._column_order = np.arange(self.n_features)
         self._n_nodes = len(self.grid.model.values)
+        self._is_small = self._n_nodes <= SMALL_NODES and not has_many_trees
         self._prepared = Memo()
         self._own_searches: dict[Goal, GoalSearch] | None = None
 
@@ -59,7 +71,7 @@ class SearchOracle(GridOracle):
         if self._n_nodes <= LARGE_NODES:
             goals = []
             for goal in self._goals:
-                patience = np.inf if self._n_nodes <= SMALL_NODES else _MOMENT
+                patience = np.inf if self._is_small else _MOMENT
                 outcome = self._whole_search(goal, deadline).run(fixed, order, deadline, patience)
                 if outcome.cells is not None:
                     return outcome.cells
@@ -73,7 +85,7 @@ class SearchOracle(GridOracle):
 
     def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
         question = self._inside(allowed)
-        if self._n_nodes > SMALL_NODES:
+        if not self._is_small:
             return self._find_in_part(self._goals, question, deadline)
         for goal in self._goals:
             masks, base = masks_for(self.grid, goal, deadline)
@@ -87,7 +99,7 @@ class SearchOracle(GridOracle):
             return None
         shared = copy.copy(self)
         shared._own_searches = None
-        patience = SLICE if self._n_nodes <= SMALL_NODES else _MOMENT
+        patience = SLICE if self._is_small else _MOMENT
         return TreePivots.of(shared, [self._prepare_whole(goal, deadline) for goal in self._goals], patience, deadline)
 
     def _fixing(self, fixed: Array, order: Array) -> _Question:
@@ -152,7 +164,12 @@ class SearchOracle(GridOracle):
             else:
                 masks = masks_of(model.nodes, part, gaps, deadline)
             search = GoalSearch(self.grid, prepare(self.grid, goal, masks, gaps.base, region, if_fixed))
-            if (chosen := search.run(fixed, order, deadline, patience).cells) is not None:
+            if self._tighter is None or patience < np.inf:
+                chosen = search.run(fixed, order, deadline, patience).cells
+            else:
+                outcome = search.run(fixed, order, deadline, _PATIENCE_WITH_MANY_TREES)
+                chosen = outcome.cells if outcome.is_decided else self._tighter(self.grid, goal, region, deadline)
+            if chosen is not None:
                 return chosen
         return None
 

@@ -103,3 +103,18 @@ def test_search_agrees_with_solvers_on_trained_models(load, model, tolerance, se
             for backend in ("search", "smt", "sat")
         }
         assert len(found) == 1
+
+
+@pytest.mark.parametrize("task", zoo.TASKS)
+@pytest.mark.parametrize("family", ["boosting", "xgboost-zero-missing", "lightgbm-categories", "sparse-xgboost"])
+def test_the_tighter_search_of_many_trees_agrees_with_enumeration(monkeypatch, family, task, seed):
+    for name, value in (("MANY_TREES", 0), ("_PATIENCE_WITH_MANY_TREES", 0), ("_MOMENT", 0)):
+        monkeypatch.setattr(search, name, value)
+    case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
+    for row, tolerances in zip(rng.choice(len(case.space), 3), (None, None, {"b": 1}), strict=True):
+        tolerance = float(np.std(case.predictions)) if task == "regression" else None
+        similarity = fx.Similarity(features=tolerances, prediction=tolerance)
+        oracle = fx.model_oracle(case.imported, case.space.iloc[[row]], domains=case.domains, similarity=similarity)
+        changed = case.changed(case.predictions, row, tolerance)
+        expected = brute.sufficient_sets(case.differs(case.space, row, tolerances), changed)
+        assert {fixed for fixed in brute.subsets(4) if oracle.counterexample(fixed) is None} == expected
