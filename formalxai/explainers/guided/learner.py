@@ -25,7 +25,7 @@ _REPLAYS, _FEWEST_BATCHES = 20, 40  # how often training sees as many points as 
 _CELLS_OF_A_SLICE = 1 << 16  # between looks at the deadline
 _DRAWS_OF_ESTIMATE, _STAGES, _LAST_REPLAYS = 48_000, 12, 10
 _NEARLY_COMPLETE = 0.02  # with less success than this, the pool needs no estimate
-_TRUST = 0.85  # in the surrogate's pivots, beside the confirmed ones
+_TRUST = 0.95  # in the surrogate's pivots, beside the confirmed ones
 _RARE = 0.1  # a pivot that is seen less than this share of an average one
 _AIM_OF_ESTIMATE = -0.3  # the surrogate finds a little less than the model allows
 
@@ -148,11 +148,12 @@ class Learner(Guide):
 
 def _above_floor(guessed: Array, confirmed: Array) -> Array:
     """The best of many noisy levels always seems to gain, so the surrogate makes even an unread feature a pivot now and
-    then. The features that are seldom confirmed show how often, and that much is taken from all."""
+    then. The features that are seldom confirmed show how often, and that much is taken from all. It is never
+    more than the weakest features get."""
     is_rare = confirmed < _RARE * confirmed.mean()
     if not is_rare.any():
         return guessed
-    floor = max(np.median((guessed - confirmed)[is_rare]), 0)
+    floor = np.clip(np.median((guessed - confirmed)[is_rare]), 0, np.quantile(guessed, _RARE))
     above = np.maximum(guessed - floor, 0)
     return np.asarray(above * guessed.sum() / above.sum()) if above.any() else guessed
 
