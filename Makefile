@@ -9,13 +9,16 @@ CORE_TESTS = tests/core tests/models tests/model_files tests/cli tests/encodings
 PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 LOWEST ?= $(VENV)-lowest
 
-.PHONY: demo test test-core test-lowest lint dev
+.PHONY: demo test test-slow test-core test-lowest lint dev
 
 demo: $(VENV)/.base
 	$(BIN)/formalxai demo
 
 test: dev
-	$(BIN)/$(PYTEST) $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+
+test-slow: dev
+	$(BIN)/$(PYTEST) -m slow $(PYTEST_ARGS)
 
 test-core: dev
 	$(BIN)/$(PYTEST) -m "not slow" $(CORE_TESTS) $(PYTEST_ARGS)

@@ -230,6 +230,8 @@ def _agreed_cell(masks: LeafMasks, ledger: Ledger, allowed: Array, feature: int,
     special = masks.special[feature]
     first, last = _tighten(allowed, ledger.wanted[0, feature], min(ledger.wanted[1, feature], special - 1))
     found = -1 if first > last else min(max(home, first), last)
+    if found >= 0 and not allowed[found]:  # the region lists values on both sides of the instance's, but not its own
+        found = first
     for cell in range(max(low, special), high + 1):
         if allowed[cell] and (found < 0 or cell == home):
             row, agreed = masks.rows[masks.side[UP_TO, cell, 0]], True

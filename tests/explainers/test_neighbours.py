@@ -65,7 +65,7 @@ def test_an_equal_row_is_passed_over_unless_it_is_wanted():
 
 def test_a_row_without_a_comparable_is_reported_and_the_others_are_scored():
     model = LinearRegression().fit(HOMES[["sqft"]], 100 * HOMES.sqft)  # it does not read the city
-    with pytest.warns(fx.FormalXAIWarning, match="Row 1: No other row of the data is comparable"):
+    with pytest.warns(fx.FormalXAIWarning, match="Row 5: No other row of the data is comparable"):
         found = fx.PairwiseExplainer(
             model, HOMES, pairs=fx.Comparable(match="city", within={"sqft": fx.Relative(0.1)})
         )(HOMES.iloc[[0, 5]])

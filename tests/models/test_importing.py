@@ -46,7 +46,7 @@ def predictions(model, case):
         (make_pipeline(FunctionTransformer(np.sin), LogisticRegression()), "FunctionTransformer"),
         (make_pipeline(REVERSED, DecisionTreeClassifier()), "transformer_weights"),
         (xgboost.XGBClassifier(booster="gblinear"), "gblinear"),
-        (lightgbm.LGBMRegressor(linear_tree=True, min_child_samples=2, verbose=-1), "linear trees"),
+        (lightgbm.LGBMRegressor(n_estimators=3, linear_tree=True, min_child_samples=2, verbose=-1), "linear trees"),
     ],
 )
 def test_what_cannot_be_matched_is_refused_by_name(model, named):

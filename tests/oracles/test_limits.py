@@ -85,6 +85,7 @@ fx.nushap(oracle, epsilon=1e-5, time_limit=None)
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "oracle",
     [

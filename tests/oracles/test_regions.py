@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import GradientBoostingRegressor
 
 import formalxai as fx
 from formalxai.core.runtime import NEVER
@@ -66,3 +67,15 @@ def test_domains_inferred_from_data_are_its_ranges_categories_and_gaps(family, s
         for backend in ("search", "smt"):
             oracle = fx.model_oracle(case.model, instance, data=data, backend=backend)
             assert {fixed for fixed in brute.subsets(4) if oracle.is_waxp(fixed)} == expected
+
+
+def test_a_point_lies_in_a_region_that_lists_values_around_the_instances_but_not_its_own():
+    rows = np.indices([3, 2]).reshape(2, -1).T.astype(float)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=1).fit(
+        rows, np.where(rows[:, 1] == 1, 10, rows[:, 0] == 1)
+    )
+    domains = {0: fx.Categorical([0, 1, 2]), 1: fx.Categorical([0, 1])}
+    oracle = fx.model_oracle(model, [1.0, 0.0], domains=domains, similarity=fx.Similarity(prediction=3))
+    free = oracle.problem.free
+    point = oracle.find_in(replace(free, listed={**free.listed, 0: np.array([0.0, 2.0])}), NEVER)
+    assert point.tolist() in ([0, 1], [2, 1])
