@@ -31,7 +31,7 @@ from formalxai.explainers.row_scores import RowScorer
 from formalxai.explainers.tree_shap import TreeShap
 from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.problems.narrowing import Narrowing
-from formalxai.shapley.runs import Accuracy, Request
+from formalxai.shapley.runs import Accuracy, Recipe
 
 _PERTURBING = ("auto", "exact", "permutation", "sampling")
 
@@ -117,7 +117,7 @@ def compare(
         narrowing.check_unused()
     Deadline(time_limit)  # which checks it
     workers, seed, similarity = Workers(n_jobs, scheduler), to_seed(random_state), as_similarity(similarity)
-    scorer = RowScorer(Request("auto", Accuracy(epsilon, alpha)), seed)
+    scorer = RowScorer(Recipe("auto", Accuracy(epsilon, alpha)), seed)
     model = import_model(as_given(model)) if scope == "model" else as_given(model)
     black_box = as_black_box(model)
     if black_box.is_regressor:

@@ -18,7 +18,7 @@ from formalxai.explainers.row_runs import RowRun
 from formalxai.explainers.row_scores import Prepared, RowScorer
 from formalxai.models.descriptions import described
 from formalxai.oracles.base import Oracle
-from formalxai.shapley.runs import Accuracy, Request
+from formalxai.shapley.runs import Accuracy, Recipe
 
 
 class _Row(NamedTuple):
@@ -48,8 +48,8 @@ class _TableScope:
 def scores_on_table(inputs: Inputs, options: dict[str, Any], *, importance: bool) -> fx.Attribution:
     oracle_of = inputs.oracle_of(options["backend"])
     scope = _TableScope(oracle_of, read_table(inputs.split(inputs.background)[0], "The sample").schema)
-    request = Request(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
-    scorer, time_limit = RowScorer(request, to_seed(options["random_state"])), options["time_limit"]
+    recipe = Recipe(options["method"], Accuracy(options["epsilon"], options["alpha"], options["joint"]))
+    scorer, time_limit = RowScorer(recipe, to_seed(options["random_state"])), options["time_limit"]
     run = RowRun(scope, scorer, Workers(options["n_jobs"], options["scheduler"]), time_limit)
     sample = read_table(inputs.background, "The sample")
     recorded = {"similarity": described(inputs.similarity), "data": table_digest(sample)}

@@ -49,11 +49,11 @@ def _mean_scores(
 
     with progress("Mean nuSHAP") as report:
         run = Run(scorer.seed, Deadline(time_limit), workers.threads, report)
-        scores, n_rows = mean_nushap(oracle_of, len(rows), scorer.request, run)
+        scores, n_rows = mean_nushap(oracle_of, len(rows), scorer.recipe, run)
     first = oracle_of(0)
     return Attribution(
         **scores._replace(note=" ".join(filter(None, dict.fromkeys([*notes, scores.note]))))._asdict(),
-        **vars(scorer.request.accuracy),
+        **vars(scorer.recipe.accuracy),
         feature_names=first.feature_names,
         game="sufficiency",
         scope=first.scope,

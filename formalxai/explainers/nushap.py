@@ -25,7 +25,7 @@ from formalxai.importers.importing import as_black_box, as_given, import_model
 from formalxai.oracles.base import Oracle
 from formalxai.problems.narrowing import Narrowing
 from formalxai.problems.setting import Setting
-from formalxai.shapley.runs import Accuracy, Request
+from formalxai.shapley.runs import Accuracy, Recipe
 
 _ON_SAMPLE, _ON_MODEL = Option("scope", "sample"), Option("scope", "model")
 
@@ -125,7 +125,7 @@ class NuShapExplainer:
         check_choice("backend", backend, BACKENDS)
         check_count("budget", budget)
         Deadline(time_limit)  # which checks it
-        scorer = RowScorer(Request(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
+        scorer = RowScorer(Recipe(method, Accuracy(epsilon, alpha, joint)), to_seed(random_state))
         workers = Workers(n_jobs, scheduler)
         narrowing = Narrowing(radius, groups, impossible)
         if scope == "model":

@@ -12,7 +12,7 @@ from formalxai.core.progress import Report, unwatched
 from formalxai.core.runtime import Deadline, row_seed
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.nushap import attribution, score
-from formalxai.shapley.runs import Request, Run
+from formalxai.shapley.runs import Recipe, Run
 from formalxai.shapley.scores import Scores
 
 
@@ -45,18 +45,18 @@ class RowScores(NamedTuple):
 
 @dataclass(frozen=True)
 class RowScorer:
-    request: Request
+    recipe: Recipe
     seed: int
 
     def __call__(self, row: Prepared, threads: int = 1, report: Report = unwatched) -> RowScores:
         oracle, error = row.oracle, None
         run = Run(row_seed(self.seed, oracle.near.instance), row.deadline, threads, report)
         try:
-            result = score(oracle, self.request, run)
+            result = score(oracle, self.recipe, run)
         except (NoExplanationError, UndecidedError, LimitError) as failure:
             blank, error = np.full(oracle.n_features, np.nan), failure
             scores = Scores(blank, blank, blank, False, "", 0, note=str(failure))
-            result = attribution(oracle, scores, "sufficiency", self.request.accuracy)
+            result = attribution(oracle, scores, "sufficiency", self.recipe.accuracy)
         return RowScores(replace(result, seed=self.seed, note=f"{row.note} {result.note}".strip()), error)
 
 

@@ -22,7 +22,7 @@ from formalxai.models.curves import Curve
 from formalxai.models.cutoffs import Cut, Cutoff
 from formalxai.models.decisions import NO_MARGIN, ClassDecision, Regression
 from formalxai.models.guard import quietly
-from formalxai.models.rounding import FLOAT64_UNIT
+from formalxai.models.rounding import floor_of_quantiles
 
 _PROBABILITY, _MARGIN = "predict_proba", "decision_function"
 _POINTS_PER_SEGMENT = 256  # at which an isotonic calibration is looked at for noise
@@ -188,11 +188,10 @@ def _inverse_curve(step: Any, least: float, unit: float) -> Curve:
 
 
 def _floor(step: Any, unit: float) -> float:
-    """Yeo-Johnson takes 1 off a power. Quantiles are interpolated, always in float64, at a slope of at most their
-    range times their number."""
+    """Yeo-Johnson takes 1 off a power."""
     if not hasattr(step, "quantiles_"):
         return 1.0
-    return float(2 * np.abs(step.quantiles_).max() * step.n_quantiles_ * FLOAT64_UNIT / unit)
+    return floor_of_quantiles(np.abs(step.quantiles_).max(), step.n_quantiles_, unit)
 
 
 def _inverse_transform(step: Any, numbers: Array) -> Array:

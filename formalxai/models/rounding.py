@@ -74,6 +74,15 @@ def slack_of_curve(levels: Array, floor: float, unit: float) -> Array:
     return 2 * (slack_of_link(levels, unit, may_underflow=True) + LINK_ROUNDINGS * unit * floor)
 
 
+def floor_of_quantiles(largest: float, n_quantiles: int, unit: float) -> float:
+    """The `floor` of a curve that interpolates between quantiles, in units of the model's rounding.
+
+    It is computed in float64, from a share in [0, 1]. Its slope is at most the quantiles' range times their number,
+    and that range is at most twice the largest of them in size.
+    """
+    return float(2 * largest * n_quantiles * FLOAT64_UNIT / unit)
+
+
 def slack_of_softmax(unit: float) -> float:
     """Two margins that differ by less than this may get the same probability, since exp(d) ≈ 1 + d."""
     return LINK_ROUNDINGS * unit

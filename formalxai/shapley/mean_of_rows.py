@@ -11,7 +11,7 @@ from formalxai.core.runtime import OutOfWorkError, WorkLimit
 from formalxai.oracles.base import Oracle
 from formalxai.shapley.guarantee import PivotSampler, estimate
 from formalxai.shapley.nushap import cheap_exact_scores, sampler_of, score
-from formalxai.shapley.runs import Request, Run
+from formalxai.shapley.runs import Recipe, Run
 from formalxai.shapley.scores import Scores, exact_scores
 
 _ROW_MICROSECONDS = 1_000  # to make a row's oracle
@@ -24,12 +24,12 @@ class MeanScores(NamedTuple):
     n_rows: int  # in the mean
 
 
-def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, request: Request, run: Run) -> MeanScores:
+def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe, run: Run) -> MeanScores:
     """A row whose prediction never changes counts with its zeros. One that has no sufficient set is left out."""
     rows = _Rows(oracle_of, n_rows, run)
-    scores = rows.exact(request) if request.method in ("auto", "exact") else None
+    scores = rows.exact(recipe) if recipe.method in ("auto", "exact") else None
     if scores is None:
-        scores = estimate(rows, request.accuracy, "cgt" if request.method == "cgt" else "sampling", run.report)
+        scores = estimate(rows, recipe.accuracy, "cgt" if recipe.method == "cgt" else "sampling", run.report)
         if rows.seen.all():  # only then is an upper bound of 0 a proof
             scores = scores._replace(upper=scores.upper * rows.possible)
     notes = [scores.note]
@@ -53,26 +53,26 @@ class _Rows(PivotSampler):
         self.constant: set[int] = set()
         self.left_out: set[int] = set()
 
-    def exact(self, request: Request) -> Scores | None:
+    def exact(self, recipe: Recipe) -> Scores | None:
         """For "auto", only while the rows so far promise that all will be cheap."""
         n_rows, found = len(self.seen), []
-        meter = WorkLimit(self._run.deadline, np.inf if request.method == "exact" else _EXACT_MICROSECONDS)
+        meter = WorkLimit(self._run.deadline, np.inf if recipe.method == "exact" else _EXACT_MICROSECONDS)
         for row in range(n_rows):
             meter.spend(_ROW_MICROSECONDS)
             scores: Scores | None
             try:
-                if request.method == "exact":
-                    result = score(self._oracle_of(row), request, self._run)
+                if recipe.method == "exact":
+                    result = score(self._oracle_of(row), recipe, self._run)
                     scores = exact_scores(result.values, "exact", result.work)
                 elif meter.spent * n_rows > _EXACT_MICROSECONDS * (row + 1):  # over their share so far
                     return None
                 else:
-                    scores = cheap_exact_scores(self._oracle_of(row), request.accuracy, meter)
+                    scores = cheap_exact_scores(self._oracle_of(row), recipe.accuracy, meter)
             except NoExplanationError as error:
                 self._leave_out(row, error)
                 continue
             except (OutOfWorkError, TimeLimitError):
-                if request.method == "exact":
+                if recipe.method == "exact":
                     raise
                 return None
             if scores is None:

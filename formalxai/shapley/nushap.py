@@ -28,7 +28,7 @@ from formalxai.shapley.exact import (
 )
 from formalxai.shapley.guarantee import PivotCounts, PivotSampler, cut_short, estimate
 from formalxai.shapley.pivots_of_sets import HittingSampler
-from formalxai.shapley.runs import Accuracy, Request, Run
+from formalxai.shapley.runs import Accuracy, Recipe, Run
 from formalxai.shapley.scores import Scores
 
 # "auto" first tries to list all CXps for so long, in microseconds of counted work. If sampling then looks slow, it
@@ -88,20 +88,20 @@ def nushap(
     [1.0, 0.0]
     """
     check_oracle(oracle)
-    request = Request(method, Accuracy(epsilon, alpha, joint), fractions)
+    recipe = Recipe(method, Accuracy(epsilon, alpha, joint), fractions)
     start = CLOCK.now()
     with progress("nuSHAP") as report:
-        result = score(oracle, request, Run(to_seed(random_state), Deadline(time_limit), report=report))
+        result = score(oracle, recipe, Run(to_seed(random_state), Deadline(time_limit), report=report))
     return warn_of_notes(with_origin(result, oracle, CLOCK.now() - start))
 
 
-def score(oracle: Oracle, request: Request, run: Run) -> Attribution:
+def score(oracle: Oracle, recipe: Recipe, run: Run) -> Attribution:
     oracle.check_unchanged()
     if (sets := oracle.listed_cxps()) is not None:
-        scores = _from_sets(oracle, sets, request, run, CHEAP_STEPS)
+        scores = _from_sets(oracle, sets, recipe, run, CHEAP_STEPS)
     else:
-        scores = _from_queries(CachedOracle(oracle, run.deadline), request, run)
-    return attribution(oracle, scores, "sufficiency", request.accuracy, run.seed)
+        scores = _from_queries(CachedOracle(oracle, run.deadline), recipe, run)
+    return attribution(oracle, scores, "sufficiency", recipe.accuracy, run.seed)
 
 
 def attribution(
@@ -140,34 +140,34 @@ def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -
     return None if circuit is None else circuit_scores(circuit, deadline)
 
 
-def _from_queries(cache: CachedOracle, request: Request, run: Run) -> Scores:
+def _from_queries(cache: CachedOracle, recipe: Recipe, run: Run) -> Scores:
     """Scores where the CXps are not known in advance: list them if that is asked for or cheap, and else sample."""
-    oracle, accuracy = cache.oracle, request.accuracy
+    oracle, accuracy = cache.oracle, recipe.accuracy
     sampler = None
     try:
         if not _can_change(cache):
-            return constant_game(oracle, fractions=request.fractions)
-        sets = every_cxp(cache) if request.method == "exact" else None
-        if request.method == "auto":
+            return constant_game(oracle, fractions=recipe.fractions)
+        sets = every_cxp(cache) if recipe.method == "exact" else None
+        if recipe.method == "auto":
             sets = _listed(cache, accuracy, _FIRST_ATTEMPT)
         if sets is None:
             draws = Draws.of(cache, run.seed)
-            if request.method == "cgt":
+            if recipe.method == "cgt":
                 return estimate(DrawSampler(draws, run), accuracy, "cgt", run.report)
             sampler = ControlledSampler(draws, accuracy, run)
             allowance = min(_SECOND_ATTEMPT * sampler.probe(), _LONGEST_ATTEMPT)
             if cache.candidates.sum() <= FEW_PLAYERS:
                 allowance = np.inf
-            if request.method == "auto" and allowance > 2 * _FIRST_ATTEMPT:
+            if recipe.method == "auto" and allowance > 2 * _FIRST_ATTEMPT:
                 sets = _listed(cache, accuracy, allowance)
             if sets is None:
                 return sampler.estimate()
         sets = sets[minimal(sets, deadline=run.deadline)]
     except TimeLimitError:
-        if request.method == "exact":
+        if recipe.method == "exact":
             raise
         return cut_short(PivotCounts(cache.candidates), accuracy.alpha) if sampler is None else sampler.cut_short()
-    return _from_sets(oracle, sets, request, run, STEPS_AFTER_ENUMERATION)
+    return _from_sets(oracle, sets, recipe, run, STEPS_AFTER_ENUMERATION)
 
 
 def _can_change(cache: CachedOracle) -> bool:
@@ -188,17 +188,17 @@ def _listed(cache: CachedOracle, accuracy: Accuracy, microseconds: float) -> Arr
         return None
 
 
-def _from_sets(oracle: Oracle, sets: Array, request: Request, run: Run, steps: int) -> Scores:
+def _from_sets(oracle: Oracle, sets: Array, recipe: Recipe, run: Run, steps: int) -> Scores:
     """Scores from all CXps, smallest first. "auto" samples if their circuit takes more than `steps` to compile."""
     if not len(sets):
-        return constant_game(oracle, fractions=request.fractions)
+        return constant_game(oracle, fractions=recipe.fractions)
     if not sets[0].any():
         raise no_explanation(oracle)
     scores = None
-    if request.method == "exact":
+    if recipe.method == "exact":
         circuit = exact_circuit(sets, oracle.n_features, run.deadline)
-        scores = circuit_scores(circuit, run.deadline, fractions=request.fractions)
-    elif request.method == "auto":
+        scores = circuit_scores(circuit, run.deadline, fractions=recipe.fractions)
+    elif recipe.method == "auto":
         # A small game is finished even where building its sample has used up the time.
         deadline = run.deadline.at_least(_GRACE_SECONDS)
         with suppress(TimeLimitError):
@@ -206,7 +206,7 @@ def _from_sets(oracle: Oracle, sets: Array, request: Request, run: Run, steps: i
                 scores = circuit_scores(cheap, deadline)
     if scores is None:
         sampler = HittingSampler(sets, oracle.n_features, run.seed, run.deadline)
-        scores = estimate(sampler, request.accuracy, "cgt" if request.method == "cgt" else "sampling", run.report)
+        scores = estimate(sampler, recipe.accuracy, "cgt" if recipe.method == "cgt" else "sampling", run.report)
     return scores._replace(note=" ".join(filter(None, [scores.note, _flatness_note(oracle, sets)])))
 
 

@@ -28,7 +28,9 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Request:
+class Recipe:
+    """How scores are to be computed, and how well."""
+
     method: str
     accuracy: Accuracy
     fractions: bool = False

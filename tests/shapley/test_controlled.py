@@ -17,7 +17,7 @@ from formalxai.shapley.controlled import ControlledSampler
 from formalxai.shapley.draws import Draws
 from formalxai.shapley.hazard import GREATEST_CREDIT, LEAST_CREDIT, Hazard, credits
 from formalxai.shapley.nushap import score
-from formalxai.shapley.runs import Accuracy, Request, Run
+from formalxai.shapley.runs import Accuracy, Recipe, Run
 from tests import brute, zoo
 
 
@@ -114,8 +114,8 @@ class Countdown(Deadline):
 
 def test_intervals_of_runs_that_are_cut_short_cover_the_exact_scores(wine):
     oracle = wine[0].oracle(wine[1][70])
-    truth, request = fx.nushap(oracle, method="exact").values, Request("sampling", Accuracy(0.0015, 0.2))
-    runs = [score(oracle, request, Run(seed, Countdown(3 * seed))) for seed in range(70)]
+    truth, recipe = fx.nushap(oracle, method="exact").values, Recipe("sampling", Accuracy(0.0015, 0.2))
+    runs = [score(oracle, recipe, Run(seed, Countdown(3 * seed))) for seed in range(70)]
     assert all("time limit" in run.note for run in runs)
     assert np.mean([(run.lower > truth) | (run.upper < truth) for run in runs], axis=0).max() <= 0.2
     widths = [(run.upper - run.lower).max() for run in runs]
@@ -162,7 +162,7 @@ def test_importance_leaves_out_rows_without_an_explanation_and_counts_constant_o
 def test_a_long_row_reports_the_accuracy_reached(wine):
     reports = []
     run = Run(0, NEVER, report=lambda share, remark: reports.append((share, float(remark().split()[1]))))
-    score(wine[0].oracle(wine[1][70]), Request("sampling", Accuracy(0.005, 0.05)), run)
+    score(wine[0].oracle(wine[1][70]), Recipe("sampling", Accuracy(0.005, 0.05)), run)
     shares, accuracies = np.transpose(reports)
     assert (np.diff(shares) >= 0).all()
     assert shares[-1] > 0.5
