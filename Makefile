@@ -6,6 +6,8 @@ INSTALL = $(BIN)/uv pip install --quiet $(COMPILE) --python $(BIN)/python
 
 # The tests that meet other libraries most closely: tables, models, files, solvers' formats and plots.
 CORE_TESTS = tests/core tests/models tests/model_files tests/cli tests/encodings tests/plots
+# The same, and those that meet shap and the solvers.
+LOWEST_TESTS = $(CORE_TESTS) tests/analysis tests/oracles/test_differential.py tests/oracles/test_state.py
 PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 LOWEST ?= $(VENV)-lowest
 
@@ -23,9 +25,9 @@ test-slow: dev
 test-core: dev
 	$(BIN)/$(PYTEST) -m "not slow" $(CORE_TESTS) $(PYTEST_ARGS)
 
-# The quick tests, with the lowest version of each package that pyproject.toml allows.
+# With the lowest version of each package that pyproject.toml allows.
 test-lowest: $(LOWEST)/.dev
-	$(LOWEST)/bin/$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+	$(LOWEST)/bin/$(PYTEST) -m "not slow" $(LOWEST_TESTS) $(PYTEST_ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

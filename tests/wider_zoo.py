@@ -1,14 +1,11 @@
 """More models for `zoo.case`, with their unusual options. Only the tests that hold a family to brute force use them."""
 
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 from catboost import CatBoostClassifier, CatBoostRegressor
-from imblearn import ensemble as balanced
-from imblearn import pipeline as sampling
-from imblearn.over_sampling import SMOTE
-from imblearn.under_sampling import RandomUnderSampler
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, linear_model, svm, tree
 from sklearn import preprocessing as steps
@@ -172,13 +169,6 @@ ENTRIES = {
     "poisson": Entry("plain", NUMBERS, lambda d: linear_model.PoissonRegressor(alpha=0.1), is_linear=True),
     "gamma": Entry("plain", NUMBERS, lambda d: linear_model.GammaRegressor(alpha=0.1), is_linear=True),
     "tweedie": Entry("plain", NUMBERS, lambda d: linear_model.TweedieRegressor(power=0, alpha=0.1), is_linear=True),
-    "smote": Entry("plain", SEVERAL, lambda d: sampling.make_pipeline(steps.StandardScaler(), SMOTE(), d.tree())),
-    "undersampled": Entry("plain", BINARY, lambda d: sampling.make_pipeline(RandomUnderSampler(), d.linear()), True),
-    "balanced-forest": Entry("plain", SEVERAL, lambda d: balanced.BalancedRandomForestClassifier(4)),
-    "balanced-bagging": Entry(
-        "plain", BINARY, lambda d: balanced.BalancedBaggingClassifier(n_estimators=4, max_features=3)
-    ),
-    "rusboost": Entry("plain", BINARY, lambda d: balanced.RUSBoostClassifier(n_estimators=5)),
     "threshold-of-ties": Entry("plain", BINARY, lambda d: FixedThresholdClassifier(d.forest(10), threshold=0.3)),
     "threshold-first-class": Entry(
         "missing", BINARY, lambda d: FixedThresholdClassifier(d.forest(max_depth=3), threshold=0.25, pos_label=0)
@@ -262,4 +252,21 @@ ENTRIES = {
         ),
     ),
 }
+if find_spec("imblearn"):
+    from imblearn import ensemble as balanced
+    from imblearn import pipeline as sampling
+    from imblearn.over_sampling import SMOTE
+    from imblearn.under_sampling import RandomUnderSampler
+
+    ENTRIES |= {
+        "smote": Entry("plain", SEVERAL, lambda d: sampling.make_pipeline(steps.StandardScaler(), SMOTE(), d.tree())),
+        "undersampled": Entry(
+            "plain", BINARY, lambda d: sampling.make_pipeline(RandomUnderSampler(), d.linear()), True
+        ),
+        "balanced-forest": Entry("plain", SEVERAL, lambda d: balanced.BalancedRandomForestClassifier(4)),
+        "balanced-bagging": Entry(
+            "plain", BINARY, lambda d: balanced.BalancedBaggingClassifier(n_estimators=4, max_features=3)
+        ),
+        "rusboost": Entry("plain", BINARY, lambda d: balanced.RUSBoostClassifier(n_estimators=5)),
+    }
 CASES = [(family, task) for family, entry in ENTRIES.items() for task in entry.tasks]

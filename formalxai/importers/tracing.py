@@ -180,5 +180,7 @@ def encoded_column(column: Column, categories: Array) -> Column:
     if len(missing) > 1:
         raise UnsupportedModelError(f"The encoder of {column.name!r} takes None and NaN for two categories.")
     column = replace(column, blank=None) if None in missing else column
-    dtype = categories.dtype if categories.dtype.kind in "iufb" else np.dtype(object)
-    return replace(column, dtype=dtype).coded(categories[~pd.isna(categories)])[0]
+    dtype = categories.dtype if categories.dtype.kind in "iufbMm" else np.dtype(object)
+    present = categories[~pd.isna(categories)]
+    # A table's times are those of pandas, and before NumPy 2.2 its own have another hash.
+    return replace(column, dtype=dtype).coded(pd.Index(present) if present.dtype.kind in "Mm" else present)[0]

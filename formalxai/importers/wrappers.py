@@ -59,7 +59,7 @@ def _cutoff(model: ImportedModel, rule: ClassDecision, anatomy: Anatomy) -> Cuto
         if column == 0:
             cut = cut.before(Curve(partial(np.add, 1.0), is_exact=True), model.unit).mirrored()  # 1 + (−p)
         cut, column = _before_calibration(calibration, cut, model.unit), 1
-        method = _MARGIN if hasattr(calibration.calibrated_classifiers_[0].estimator, _MARGIN) else _PROBABILITY
+        method, cut = _calibrated_input(calibration.calibrated_classifiers_[0], cut, model.unit)
     cutoff = partial(Cutoff, rule.classes, rule, is_calibrated=bool(calibrations))
 
     if method == _PROBABILITY and (share := rule.additive("probability", column)):
@@ -106,6 +106,23 @@ def _before_calibration(calibration: Any, cut: Cut, unit: float) -> Cut:
     if calibrator.a_ <= 0:
         return cut.before(Curve(calibrator.predict), unit)
     return cut.before(Curve(lambda negated: calibrator.predict(-negated)), unit).mirrored()
+
+
+def _calibrated_input(fold: Any, cut: Cut, unit: float) -> tuple[str, Cut]:
+    """The method whose answer a calibrator gets, and the test of that answer.
+
+    Up to 1.9, scikit-learn prefers the margin. Later releases prefer the probability, and give a sigmoid its logit.
+    """
+    from sklearn import calibration
+
+    to_logits = getattr(calibration, "_ensure_logits", None)
+    if to_logits is None:
+        return _MARGIN if hasattr(fold.estimator, _MARGIN) else _PROBABILITY, cut
+    if not hasattr(fold.estimator, _PROBABILITY):
+        return _MARGIN, cut
+    if fold.method == "sigmoid":  # p / (1 − p) is rounded relative to 1, which its logarithm turns into a floor
+        cut = cut.before(Curve(lambda chances: to_logits(chances, _PROBABILITY, "sigmoid").ravel(), floor=1.0), unit)
+    return _PROBABILITY, cut
 
 
 def _crosses_once(isotonic: Any, cut: Cut) -> bool:

@@ -78,7 +78,7 @@ HEADERS = (
 def assert_same(found, expected):
     assert type(found) is type(expected)
     if isinstance(expected, pl.DataFrame):
-        assert_frame_equal(found, expected, check_exact=True)
+        assert_frame_equal(found, expected, check_exact=True, categorical_as_str=True)  # old polars needs that
     elif isinstance(expected, pd.DataFrame):
         pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_exact=True)
         assert found.astype(object).map(type).equals(expected.reset_index(drop=True).astype(object).map(type))

@@ -40,9 +40,9 @@ def test_a_point_has_the_missing_value_of_the_table(blank):
         assert model.predict(point.to_frame().T) == [1]
 
 
-@pytest.mark.parametrize("times", [pd.date_range("2024", periods=2), pd.to_timedelta([1, 2], "D")])
+@pytest.mark.parametrize("times", [pd.date_range("2024", periods=2), pd.to_timedelta([1, 2], "D").astype(object)])
 def test_saved_dates_and_durations_stay_what_they_were(times, tmp_path):
-    X = pd.DataFrame({"when": times})
+    X = pd.DataFrame({"when": pd.Series(times, dtype=times.dtype)})
     model = make_pipeline(OneHotEncoder(), DecisionTreeClassifier()).fit(X, [0, 1])
     fx.NuShapExplainer(model, X)(X).save(tmp_path / "scores.json")
     loaded = fx.Attribution.load(tmp_path / "scores.json")

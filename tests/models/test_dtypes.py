@@ -94,13 +94,14 @@ def test_the_zoo_in_other_dtypes(place, seed):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_thresholds_behind_a_scaler_are_pulled_back_in_the_dtype_of_the_rows(dtype):
     table = GRID.astype(dtype)
-    model = make_pipeline(StandardScaler(), XGBClassifier(n_estimators=8, max_depth=3)).fit(table, SCORE > 2)
+    scalers = MinMaxScaler(), StandardScaler()
+    model = make_pipeline(*scalers, XGBClassifier(n_estimators=8, max_depth=3)).fit(table, SCORE > 2)
     assert (model.predict(table) != model.predict(GRID.astype(float))).any()
     check_on_grid(model, table)
     check_on_grid(model, GRID.astype(float))
     witness = fx.model_oracle(model, table[5], data=table).counterexample([])
     assert witness.dtype == dtype
-    assert model.predict([witness]) != model.predict(table[5:6])
+    assert model.predict(witness[None]) != model.predict(table[5:6])
 
 
 def test_integers_that_are_scaled_apart_from_narrow_floats():
@@ -166,7 +167,7 @@ def test_an_integer_column_keeps_its_real_range():
 
 def test_a_reference_that_changes_in_the_precision_of_the_rows_is_refused():
     table = GRID.astype(np.float32)
-    model = make_pipeline(StandardScaler(), XGBRegressor(n_estimators=8)).fit(table, SCORE)
+    model = make_pipeline(MinMaxScaler(), StandardScaler(), XGBRegressor(n_estimators=8)).fit(table, SCORE)
     with pytest.raises(fx.FormalXAIError, match=r"Row \d+ of reference.*same dtypes"):
         fx.PairwiseExplainer(model)(table, GRID[::-1].astype(float))
     found = fx.PairwiseExplainer(model)(table, table[::-1])

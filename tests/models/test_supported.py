@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
-from imblearn.ensemble import EasyEnsembleClassifier
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -76,7 +75,6 @@ def vote(kind, *members, **options):
         (ensemble.AdaBoostRegressor(n_estimators=2), "AdaBoostRegressor.*median"),
         (ensemble.AdaBoostClassifier(LogisticRegression(), n_estimators=2), "LogisticRegression.*DecisionTree"),
         (ensemble.BaggingRegressor(KNeighborsRegressor(), 2), "member.*KNeighborsRegressor"),
-        (EasyEnsembleClassifier(1), "EasyEnsembleClassifier.*do not add up"),
         (vote(ensemble.VotingClassifier, ensemble.RandomForestClassifier(2)), "RandomForestClassifier.*voting='soft'"),
         (vote(ensemble.VotingClassifier, LogisticRegression(), voting="soft"), "LogisticRegression.*do not add up"),
         (vote(ensemble.VotingRegressor, LinearRegression(), DecisionTreeRegressor()), "both trees and linear"),
@@ -102,3 +100,9 @@ def test_combinations_of_categories_are_refused_with_the_option_that_avoids_them
     with pytest.raises(fx.UnsupportedModelError, match=r"combination of 'x0'.* 'x\d'.*max_ctr_complexity=1"):
         fx.import_model(fitted(max_ctr_complexity=2))
     fx.import_model(fitted(max_ctr_complexity=1))
+
+
+def test_a_bag_of_boosted_models_is_refused_by_name():
+    balanced = pytest.importorskip("imblearn.ensemble")
+    with pytest.raises(fx.UnsupportedModelError, match=r"EasyEnsembleClassifier.*do not add up.*scope='sample'"):
+        fx.import_model(balanced.EasyEnsembleClassifier(1).fit(X, Y))
