@@ -15,6 +15,7 @@ from formalxai.explainers.records import KeptRows
 from formalxai.explainers.row_scores import Prepared, RowScorer, RowScores, Scope, gather
 
 _WORKERS_OF_A_CLUSTER = 32  # a guess
+_FEW_ROWS = 8  # rows differ severalfold in cost, so threads that take one each would soon wait for the slowest
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class RowRun:
         if len(waiting) == 1 and self.workers.scheduler is None:
             with progress("nuSHAP") as report:
                 done(0, self._score(threads, tasks[0], report))
+        elif 1 < len(waiting) <= _FEW_ROWS and threads > 1 and self.workers.scheduler is None:
+            in_turn = replace(self.workers, n_jobs=1)
+            in_turn.map(partial(self._score, threads), tasks, len(tasks), "nuSHAP", done=done)
         elif waiting:
             score = partial(self._score, max(1, threads // len(tasks)))
             self.workers.map(score, tasks, len(tasks), "nuSHAP", in_threads=in_threads, done=done)

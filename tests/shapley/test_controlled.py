@@ -128,7 +128,7 @@ def test_threads_change_no_score(cancer):
     model, data = cancer
     options = {"method": "sampling", "epsilon": 0.005}
     alone, shared = (fx.NuShapExplainer(model, data, n_jobs=n_jobs, **options) for n_jobs in (None, 3))
-    for rows in (data[:1], data[:2], data[:4]):
+    for rows in (data[:1], data[:2], data[:9]):
         assert np.array_equal(alone(rows).values, shared(rows).values)
     assert np.array_equal(alone.importance(data[:5]).values, shared.importance(data[:5]).values)
 
