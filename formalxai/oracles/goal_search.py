@@ -23,6 +23,7 @@ from formalxai.oracles.branching import (
 )
 from formalxai.oracles.leaf_masks import KIND, LeafMasks
 from formalxai.problems.grid import Grid
+from formalxai.problems.referee import TooClose
 
 SLICE = 10_000  # microseconds of work between looks at the deadline
 _MOST_REJECTED = 10_000  # close calls that one search remembers
@@ -68,7 +69,11 @@ class GoalSearch:
         self._rejected: set[bytes] = set()
 
     def run(self, fixed: Array, order: Array, deadline: Deadline, patience: float = np.inf) -> Outcome:
-        """Search until it is decided, or until `patience` microseconds' worth of work is done."""
+        """Search until it is decided, or until `patience` microseconds' worth of work is done.
+
+        A close call that cannot be settled leaves the answer undecided only if no counterexample turns up after it.
+        """
+        doubt: TooClose | None = None
         most = 1 + int(min(patience, SLICE) / self._box_cost)
         status, top = NONE, START
         while patience > 0:
@@ -79,9 +84,14 @@ class GoalSearch:
             deadline.spend(boxes * self._box_cost)
             patience -= boxes * self._box_cost
             if status == NONE:
+                if doubt is not None:
+                    raise doubt
                 return Outcome(True)
-            if status == FOUND or (status == CLOSE and self._is_confirmed()):
-                return Outcome(True, self._stack.chosen.copy())
+            try:
+                if status == FOUND or (status == CLOSE and self._is_confirmed()):
+                    return Outcome(True, self._stack.chosen.copy())
+            except TooClose as error:
+                doubt = error
             if status == FULL:
                 self._stack = self._stack.deeper()
         return Outcome(False)

@@ -11,6 +11,10 @@ from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.problems.impossible import Impossible
 
 
+class TooClose(UndecidedError):
+    """A point keeps the prediction, but one with the same two margins might not, by the rounding of a softmax."""
+
+
 @dataclass(frozen=True, eq=False)
 class Referee:
     """It asks the user's `predict` whether points keep one `prediction`, to within `operator`."""
@@ -50,7 +54,7 @@ class Referee:
             output = self.model.decision.checked_output
             gap = float(goal.gap(self.model.black_box.outputs(point[None], self.schema, output)[0]))
             if self.model.decision.hangs_on_other_margins(gap, self.model.unit):
-                raise UndecidedError("Two classes are within one rounding of each other, so the answer is undecided.")
+                raise TooClose("Two classes are within one rounding of each other, so the answer is undecided.")
         return False
 
     def are_others(self, predictions: Array) -> Array:

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from xgboost import XGBRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
 import formalxai as fx
+from formalxai.models.decisions import Argmax, Goal
 from tests import brute
 
 SPACE = np.indices([3] * 3).reshape(3, -1).T.astype(float)
@@ -58,3 +59,15 @@ def test_a_tolerance_that_ends_exactly_on_another_prediction(seed):
     for row in rng.choice(len(SPACE), 3):
         for tolerance in (0, abs(predictions[row] - predictions[row - 1])):
             check(model, [row], ["search", "sat", "smt"], tolerance)
+
+
+def test_a_close_call_that_cannot_be_settled_is_passed_over_for_a_counterexample_but_never_for_a_proof(monkeypatch):
+    monkeypatch.setattr(Argmax, "goal_of", lambda self, rival, holder, slack: Goal(rival, holder, -99, 99))
+    monkeypatch.setattr(Argmax, "hangs_on_other_margins", lambda self, gap, unit: True)
+    rows = np.indices([3, 3]).reshape(2, -1).T.repeat(20, axis=0).astype(float)
+    model = XGBClassifier(n_estimators=3).fit(rows, rows[:, 0])
+    for row in rows[::60]:
+        oracle = fx.model_oracle(model, row, data=rows)
+        assert not oracle.is_waxp([1])
+        with pytest.raises(fx.UndecidedError, match="one rounding"):
+            oracle.is_waxp([0])
