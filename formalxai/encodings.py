@@ -55,8 +55,7 @@ def dimacs(
     >>> fx.encodings.dimacs(either, [1, 0], fixed=[0]).splitlines()[1]
     'c UNSAT is conclusive: they are sufficient.'
     """
-    setting = Setting(import_model(model), data, domains, similarity, Narrowing(radius, groups, impossible))
-    problem = without_unread_values(setting.problem(instance))
+    problem = _problem(model, instance, data, domains, similarity, Narrowing(radius, groups, impossible))
     cnf = family_of(problem.model).cnf(problem, problem.schema.mask(fixed), weighted=False)
     lines = _comments("c", problem, "UNSAT", "SAT", _legend(problem, cnf))
     return _text([*lines, f"p cnf {cnf.n_variables} {len(cnf.hard)}", *(_numbers(*clause) for clause in cnf.hard)])
@@ -96,8 +95,7 @@ def wcnf(
     >>> fx.encodings.wcnf(either, [1, 0], fixed=[0]).splitlines()[1]
     'c A least cost above the budget, or UNSAT, is conclusive: they are sufficient.'
     """
-    setting = Setting(import_model(model), data, domains, similarity, Narrowing(radius, groups, impossible))
-    problem = without_unread_values(setting.problem(instance))
+    problem = _problem(model, instance, data, domains, similarity, Narrowing(radius, groups, impossible))
     cnf = family_of(problem.model).cnf(problem, problem.schema.mask(fixed), weighted=True)
     top, legend = sum(clause[0] for clause in cnf.soft) + 1, [f"Budget: {cnf.budget}", *_legend(problem, cnf)]
     lines = _comments("c", problem, "A least cost above the budget, or UNSAT,", "A cost within it", legend)
@@ -139,8 +137,7 @@ def smtlib(
     >>> fx.encodings.smtlib(either, [1, 0], fixed=[0]).splitlines()[1]
     '; unsat is conclusive: they are sufficient.'
     """
-    setting = Setting(import_model(model), data, domains, similarity, Narrowing(radius, groups, impossible))
-    problem = without_unread_values(setting.problem(instance))
+    problem = _problem(model, instance, data, domains, similarity, Narrowing(radius, groups, impossible))
     formula = family_of(problem.model).smt_formula(problem)
     conditions = _when_fixed(problem)
     legend = [f"x{j}: {name}; fixed{j}: {conditions[j]}" for j, name in enumerate(problem.schema.names)]
@@ -152,6 +149,13 @@ def smtlib(
     return _text(
         [*lines, f"(set-logic {formula.logic})", formula.script(), f"(assert {some_goal})", *held, "(check-sat)"]
     )
+
+
+def _problem(
+    model: Any, instance: Any, data: Any, domains: Domains | None, similarity: Similarity | None, narrowing: Narrowing
+) -> Problem[Any]:
+    """A file is for others, so it holds no value of a feature that the model never reads."""
+    return without_unread_values(Setting(import_model(model), data, domains, similarity, narrowing).problem(instance))
 
 
 def _legend(problem: Problem[Any], cnf: WeightedCnf) -> list[str]:

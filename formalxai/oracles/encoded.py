@@ -21,12 +21,11 @@ from formalxai.models.bins import bins_of
 from formalxai.models.imported import ImportedModel
 from formalxai.models.preprocessing import Preprocessing
 from formalxai.models.validity import Validity
-from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.engine import Engine
 from formalxai.oracles.family import Family, family_of
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import ProofLog
-from formalxai.oracles.query import Found, Query, Search, drive
+from formalxai.oracles.query import Query, Search, drive, judged
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import UnsupportedModelError
@@ -145,11 +144,7 @@ class EncodedEngine(Engine[EncodedModel]):
             if (inputs := drive(relaxed, lambda call: call.points[0], deadline).decided()) is None:
                 continue
             point, distances = self._nearest_to(inputs, box)
-            gaps = np.array([goal.gap(model.margins(point[None]))[0] for goal in query.goals])
-            if (gaps >= [goal.high for goal in query.goals]).all():
-                yield Found(point)
-            elif (gaps >= [goal.low for goal in query.goals]).all():
-                yield CloseCall(point[None])
+            yield judged(point, model.margins(point[None])[0], query.goals)
             if can_move := narrowed_features(box_of(point, box), box):
                 j = max(can_move, key=distances.__getitem__)
                 outside, inside = sides_apart(box, j, side_of(box_of(point, box), j))

@@ -7,7 +7,7 @@ no solution. An engine searches in its own arithmetic, and yields what it meets.
 clock and asks the user's model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, TypeAlias
 
@@ -61,6 +61,13 @@ Answer: TypeAlias = Found | Refuted | Unknown
 # What a search yields: a point that meets the goals for certain; points that only the library's rounding decides; a
 # part that it had to give up; or None, after each slice of work. A search that ends has left no point out.
 Search: TypeAlias = Iterator[Found | CloseCall | Unknown | None]
+
+
+def judged(point: Array, margins: Array, goals: Sequence[Goal]) -> Found | CloseCall | None:
+    """What a search yields for a point with these margins. None says that it misses a goal."""
+    if any(goal.gap(margins) < goal.low for goal in goals):
+        return None
+    return Found(point) if all(goal.gap(margins) >= goal.high for goal in goals) else CloseCall(point[None])
 
 
 def drive(

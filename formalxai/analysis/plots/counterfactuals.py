@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from formalxai.analysis.plots.bars import BLUE, GREY, axes, literal, short
+from formalxai.analysis.plots.style import BLUE, GREY, axes, literal, short
 from formalxai.explanations.counterfactual import Counterfactual
 from formalxai.runtime.errors import InputError, check_count
 

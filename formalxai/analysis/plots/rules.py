@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from formalxai.analysis.plots.bars import BLUE, GREY, ORANGE, axes, literal, short
+from formalxai.analysis.plots.style import BLUE, GREY, ORANGE, axes, literal, short
 from formalxai.data.domains import Categorical, Integer, Real
 from formalxai.data.schema import Column, show
 from formalxai.explanations.rules.conditions import Condition, meets, share_in_words

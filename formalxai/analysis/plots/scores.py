@@ -7,19 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
-from formalxai.analysis.plots.bars import (
-    BLUE,
-    DIVERGING,
-    GREY,
-    ORANGE,
-    Bars,
-    axes,
-    caption,
-    literal,
-    scored_rows,
-    short,
-    whiskers,
-)
+from formalxai.analysis.plots.bars import Bars, caption, scored_rows, whiskers
+from formalxai.analysis.plots.style import BLUE, DIVERGING, GREY, ORANGE, axes, literal, short
 from formalxai.attribution.result import Attribution, numeric, title
 from formalxai.data.schema import Feature, position_of, show
 from formalxai.runtime.arrays import Array

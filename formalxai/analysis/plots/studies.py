@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from formalxai.analysis.comparison import Comparison, name_of_shap
-from formalxai.analysis.plots.bars import BLUE, GREY, ORANGE, Bars, axes, caption, has_scores, literal, short
+from formalxai.analysis.plots.bars import Bars, caption, has_scores
+from formalxai.analysis.plots.style import BLUE, GREY, ORANGE, axes, literal, short
 from formalxai.attribution.result import Attribution, title
 from formalxai.runtime.errors import InputError, check_count, counted
 
