@@ -13,22 +13,27 @@ LOWEST_TESTS = $(filter-out tests/analysis/%,$(CORE_TESTS)) tests/analysis tests
 PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 LOWEST ?= $(VENV)-lowest
 
-.PHONY: demo test test-slow test-core test-lowest lint dev
+.PHONY: demo kernels test test-slow test-core test-lowest lint dev
 
 demo: $(VENV)/.base
 	$(BIN)/formalxai demo
 
-test: dev
+# The kernels are compiled first, on all cores, so that no two workers of pytest compile the same one.
+kernels: dev
+	$(BIN)/formalxai compile
+
+test: kernels
 	$(BIN)/$(PYTEST) -m "not slow" $(PYTEST_ARGS)
 
-test-slow: dev
+test-slow: kernels
 	$(BIN)/$(PYTEST) -m slow $(PYTEST_ARGS)
 
-test-core: dev
+test-core: kernels
 	$(BIN)/$(PYTEST) -m "not slow" $(CORE_TESTS) $(PYTEST_ARGS)
 
 # With the lowest version of each package that pyproject.toml allows.
 test-lowest: $(LOWEST)/.dev
+	$(LOWEST)/bin/formalxai compile
 	$(LOWEST)/bin/$(PYTEST) -m "not slow" $(LOWEST_TESTS) $(PYTEST_ARGS)
 
 lint: dev

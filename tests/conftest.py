@@ -1,4 +1,5 @@
 import os
+from itertools import zip_longest
 from pathlib import Path
 
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
@@ -17,6 +18,18 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames and not hasattr(metafunc.function, "hypothesis"):
         metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))
+
+
+@pytest.fixture(autouse=True)
+def each_kernel_is_compiled_once():
+    """An argument of another type than its annotation gives would make numba compile the kernel a second time."""
+    from formalxai.runtime.compiling import KERNELS
+
+    known = [len(kernel.overloads) for kernel in KERNELS]
+    yield
+    for kernel, count in zip_longest(KERNELS, known, fillvalue=0):
+        for signature in list(kernel.overloads)[count:]:
+            assert signature == kernel.declared, kernel.__name__
 
 
 @pytest.fixture(scope="session")

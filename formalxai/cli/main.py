@@ -8,7 +8,7 @@ import click
 
 import formalxai
 from formalxai.cli import queries, scoring, terminal
-from formalxai.runtime.errors import FormalXAIError, first_line
+from formalxai.runtime.errors import FormalXAIError, counted, first_line
 
 
 class _Commands(click.Group):
@@ -38,6 +38,18 @@ class _Commands(click.Group):
                 raise click.ClickException("There is not enough memory for this table or model.") from error
 
 
+@click.command("compile")
+@click.option("--jobs", type=int, default=-1, help="Processes, or -1 for all cores.")
+def compile_kernels(jobs: int) -> None:
+    """Compile all kernels now, and not on first use: for an image, or before the jobs of a cluster start."""
+    from formalxai.runtime.precompiling import compile_all
+
+    n_compiled, n_lost = compile_all(jobs)
+    if n_lost:
+        raise click.ClickException("The kernels cannot be kept. Set NUMBA_CACHE_DIR to a folder that can be written.")
+    click.echo(f"Compiled {counted(n_compiled, 'kernel')}." if n_compiled else "All kernels are compiled already.")
+
+
 @click.group(
     cls=_Commands,
     commands=[
@@ -51,6 +63,7 @@ class _Commands(click.Group):
         queries.counterfactual,
         queries.encode,
         queries.check,
+        compile_kernels,
     ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

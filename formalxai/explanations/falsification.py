@@ -24,7 +24,7 @@ from formalxai.data.tables import Table
 from formalxai.models.guard import RejectedError
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.sample import Batch, SampleOracle, check_predictions
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import Array, FlagMatrix, Flags, IntMatrix, WordMatrix
 from formalxai.runtime.bitsets import (
     any_avoids,
     by_feature,
@@ -36,7 +36,7 @@ from formalxai.runtime.bitsets import (
     union,
     unpack,
 )
-from formalxai.runtime.compiling import compiled_lean
+from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import TimeLimitError
 
@@ -375,8 +375,8 @@ def _telling_first(column: Column, codes: Array) -> Array:
     return np.append(values[np.isnan(values)], present[np.argsort(-coarseness, kind="stable")])
 
 
-@compiled_lean
-def _free_in_order(lacking: Array, orders: Array, waiting: Array, fixed: Array) -> None:
+@compiled
+def _free_in_order(lacking: WordMatrix, orders: IntMatrix, waiting: FlagMatrix, fixed: Flags) -> None:
     """Free each point's waiting features in its order. Those that would complete a set are left waiting."""
     for point in range(len(orders)):
         fixed[:] = True

@@ -13,8 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled, compiled_lean, inner
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled, inner
+from formalxai.runtime.records import record
 
 IN_RANGE = -1  # in place of a pick
 _SHORTFALL, _SURPLUS, _POINT = range(3)  # the kinds of the simplex method's variables
@@ -22,6 +30,7 @@ _MOST_PIVOTS = 5_000
 _CONVERGED = 1e-11
 
 
+@record
 class Terms(NamedTuple):
     """A feature takes a number from its range, or a *pick*: a category, a missing value, or the instance's own value.
 
@@ -29,53 +38,71 @@ class Terms(NamedTuple):
     The *rows* are the route's goals and, last, the cap on the changes, to which every change adds -1.
     """
 
-    origin: Array  # by feature; 0 where the instance has no number
-    per_unit: Array
-    flat: Array  # the price of any number from the range, besides that of its distance
-    size: Array  # with `scale` and `bits`, the steps of the range, as in `Steps`
-    scale: Array
-    bits: Array
+    origin: Floats  # by feature; 0 where the instance has no number
+    per_unit: Floats
+    flat: Floats  # the price of any number from the range, besides that of its distance
+    size: Floats  # with `scale` and `bits`, the steps of the range, as in `Steps`
+    scale: Floats
+    bits: Ints
     power: int
-    slope: Array  # (features, rows)
-    piece_start: Array  # by feature, with one more for the end
-    piece_low: Array
-    piece_high: Array
-    piece_terms: Array  # (pieces, rows): what a number in it adds, besides the slope's part
-    pick_start: Array
-    pick_value: Array
-    pick_price: Array
-    pick_terms: Array  # (picks, rows)
-    own_pick: Array  # by feature, the pick of the instance's number if that is on the steps, or IN_RANGE
+    slope: FloatMatrix  # (features, rows)
+    piece_start: Ints  # by feature, with one more for the end
+    piece_low: Floats
+    piece_high: Floats
+    piece_terms: FloatMatrix  # (pieces, rows): what a number in it adds, besides the slope's part
+    pick_start: Ints
+    pick_value: Floats
+    pick_price: Floats
+    pick_terms: FloatMatrix  # (picks, rows)
+    own_pick: Ints  # by feature, the pick of the instance's number if that is on the steps, or IN_RANGE
 
 
+@record
 class Part(NamedTuple):
     """A part of the request's space."""
 
-    low: Array
-    high: Array
-    is_open: Array  # by pick
+    low: Floats
+    high: Floats
+    is_open: Flags  # by pick
 
 
+@record
 class LpSolution(NamedTuple):
     """Its points have `values`, which are `picks` or lie IN_RANGE."""
 
     bound: float
-    shares: Array
-    values: Array  # (points, features)
-    picks: Array
-    duals: Array  # the multipliers of the rows, which give the bound if that is above `enough`
+    shares: Floats
+    values: FloatMatrix  # (points, features)
+    picks: IntMatrix
+    duals: Floats  # the multipliers of the rows, which give the bound if that is above `enough`
+
+
+@record
+class _Simplex(NamedTuple):
+    """The state of the revised simplex method. Its last row says that the points' shares add up to 1."""
+
+    inverse: FloatMatrix  # of the basis
+    kinds: Ints  # of the basic variables
+    prices: Floats
+    column: Floats  # that enters
+    rates: Floats
+
+
+def solve_relaxation(terms: Terms, part: Part, needs: Array, enough: float) -> LpSolution:
+    """The bound is infinite if no combination meets the `needs`. The work stops once the bound is above `enough`."""
+    size, shape = len(needs) + 1, (len(needs) + 2, len(terms.origin))  # the last point is a spare
+    solution = LpSolution(np.nan, np.zeros(size + 1), np.zeros(shape), np.zeros(shape, np.int64), np.zeros(size))
+    simplex = _Simplex(np.zeros((size, size)), np.full(size, _SURPLUS), *np.zeros((3, size)))
+    return solution._replace(bound=_generate_columns(terms, part, needs, enough, simplex, solution))
 
 
 @compiled
-def solve_relaxation(terms: Terms, part: Part, needs: Array, enough: float) -> LpSolution:
-    """The bound is infinite if no combination meets the `needs`. The work stops once the bound is above `enough`.
-
-    A first phase drives out a shortfall that is common to all rows, and a second lowers the price.
-    """
-    rows, features = len(needs), len(terms.origin)
-    values, picks = np.zeros((rows + 2, features)), np.zeros((rows + 2, features), np.int64)  # the last is a spare
-    inverse, kinds, prices = np.zeros((rows + 1, rows + 1)), np.full(rows + 1, _SURPLUS), np.zeros(rows + 1)
-    column, duals, rates = np.zeros(rows + 1), np.zeros(rows + 1), np.zeros(rows + 1)
+def _generate_columns(
+    terms: Terms, part: Part, needs: Floats, enough: float, simplex: _Simplex, solution: LpSolution
+) -> float:
+    """A first phase drives out a shortfall that is common to all rows, and a second lowers the price."""
+    inverse, kinds, prices, rows = simplex.inverse, simplex.kinds, simplex.prices, len(needs)
+    column, rates, values, picks, duals = simplex.column, simplex.rates, solution.values, solution.picks, solution.duals
     bound = prices[rows] = _best_point(terms, part, needs, duals, 1.0, values[rows], picks[rows], column)
     kinds[rows], worst = _POINT, 0
     for row in range(rows + 1):
@@ -118,13 +145,12 @@ def solve_relaxation(terms: Terms, part: Part, needs: Array, enough: float) -> L
         _pivot(inverse, rates, leaving)
         is_short &= kinds[leaving] != _SHORTFALL
         kinds[leaving], prices[leaving] = kind, price
-        for j in range(features):
+        for j in range(len(terms.origin)):
             values[leaving, j], picks[leaving, j] = values[-1, j], picks[-1, j]
 
-    shares = np.zeros(rows + 2)
     for k in range(rows + 1):
-        shares[k] = max(inverse[k, rows], 0.0) if kinds[k] == _POINT else 0.0
-    return LpSolution(bound, shares, values, picks, duals)
+        solution.shares[k] = max(inverse[k, rows], 0.0) if kinds[k] == _POINT else 0.0
+    return bound
 
 
 @inner
@@ -181,7 +207,7 @@ def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, car
     return float(min(max(number, low), high))
 
 
-@compiled_lean
+@compiled
 def multiple_beside(number: float, side: int, size: float, scale: float, bits: int) -> float:
     """`Steps.beside` for one number. If `side` is 0, the nearest multiple on either side."""
     if size > 0:
@@ -218,22 +244,31 @@ def _pivot(inverse: Array, rates: Array, leaving: int) -> None:
                 inverse[k, row] -= rates[k] * inverse[leaving, row]
 
 
+@record
 class FractionalPoint(NamedTuple):
     """The mean of an LP solution. It is a point of the space, and no dearer than that solution, unless a `branching`
     feature mixes its entry in `picks` with others, or is IN_RANGE and mixes numbers that it cannot lie between."""
 
-    point: Array
-    picks: Array
+    point: Floats
+    picks: Ints
     branching: int
-    cuts: Array  # for such a feature, a number that parts the lower ones from the higher
+    cuts: Floats  # for such a feature, a number that parts the lower ones from the higher
+
+
+def fractional_point(terms: Terms, solution: LpSolution, max_changes: int) -> FractionalPoint:
+    features = len(terms.origin)
+    mean = FractionalPoint(np.empty(features), np.full(features, IN_RANGE), -1, np.empty(features))
+    branching = _average(terms, solution, max_changes, mean, np.full(features, -1.0), np.zeros(features, bool))
+    return mean._replace(branching=branching)
 
 
 @compiled
-def fractional_point(terms: Terms, solution: LpSolution, max_changes: int) -> FractionalPoint:
-    """Of several fractional features, the one that involves the highest price is the branching variable."""
-    features, shares = len(terms.origin), solution.shares
-    point, picks, priority = np.empty(features), np.full(features, IN_RANGE), np.full(features, -1.0)
-    stays_in_part, changes, cuts = np.zeros(features, np.bool_), 0, np.empty(features)
+def _average(
+    terms: Terms, solution: LpSolution, max_changes: int, found: FractionalPoint, priority: Floats, stays_in_part: Flags
+) -> int:
+    """Return the branching variable: of several fractional features, the one that involves the highest price."""
+    features, shares, changes = len(terms.origin), solution.shares, 0
+    point, picks, cuts = found.point, found.picks, found.cuts
     for j in range(features):
         heaviest, is_pure, is_numeric, low, high, mean = -1, True, True, np.inf, -np.inf, 0.0
         for k in range(len(shares)):
@@ -268,4 +303,4 @@ def fractional_point(terms: Terms, solution: LpSolution, max_changes: int) -> Fr
             picks[j], priority[j] = terms.own_pick[j], 1.0 + terms.per_unit[j] * abs(point[j] - terms.origin[j])
         if priority[j] > priority[branching]:
             branching = j
-    return FractionalPoint(point, picks, branching if priority[branching] >= 0 else -1, cuts)
+    return branching if priority[branching] >= 0 else -1

@@ -29,6 +29,7 @@ from formalxai.linear.voting import (
     fix_more,
     lower_by_weights,
     lower_outside_boxes,
+    new_scratch,
 )
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.models.rounding import FLOAT32_UNIT, FLOAT64_UNIT, slack_of_terms
@@ -248,7 +249,8 @@ class ImpossibleBoxesEngine(LinearEngine):
     def refute(self, fixed: Array, deadline: Deadline, order: Array | None = None) -> Array | None:
         deadline.check()
         stays = fixed.copy()
-        answer = fix_more(self._parts, stays, np.arange(len(fixed)) if order is None else order.astype(np.int64))
+        order = np.arange(len(fixed)) if order is None else order.astype(np.int64)
+        answer = fix_more(self._parts, new_scratch(self._parts), stays, order)
         if answer in (NO, YES):
             return ~stays if answer == YES else None
         return Engine.refute(self, fixed, deadline)

@@ -8,9 +8,18 @@ import numpy as np
 
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.pivots import PivotFinder, pivot_by_queries
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled, compiled_lean
+from formalxai.runtime.arrays import (
+    Array,
+    FlagMatrix,
+    Flags,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 
 NO, YES, OPEN = 0, 1, 2  # OPEN is a close call, or a search that was given up
 _MET, _HOPELESS = -1, -2
@@ -18,11 +27,12 @@ _MOST_STEPS = 5_000
 _SLICE = 2_000  # microseconds between looks at the deadline
 
 
+@record
 class VotingGame(NamedTuple):
-    weights: Array  # (goals, features)
-    gaps: Array  # by goal, with every feature fixed
-    low: Array
-    high: Array
+    weights: FloatMatrix  # (goals, features)
+    gaps: Floats  # by goal, with every feature fixed
+    low: Floats
+    high: Floats
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,8 @@ class VotingPivots(PivotFinder):
             n_free[draw] = pivot_by_queries(self.oracle.refute, orders[draw], int(n_free[draw]), deadline)
 
 
-@compiled_lean
-def lower_by_weights(game: VotingGame, orders: Array, n_free: Array, is_close: Array) -> None:
+@compiled
+def lower_by_weights(game: VotingGame, orders: IntMatrix, n_free: Ints, is_close: Flags) -> None:
     for draw in range(len(orders)):
         for goal in range(len(game.gaps)):
             gap = game.gaps[goal]
@@ -64,30 +74,32 @@ def lower_by_weights(game: VotingGame, orders: Array, n_free: Array, is_close: A
 # at least the sum of their cheapest ways out, which bounds the search.
 
 
+@record
 class DomainParts(NamedTuple):
     """A *condition* is one side of one box."""
 
     game: VotingGame  # the game without the boxes
-    intercepts: Array  # by goal
-    start: Array  # the parts of a free feature j begin at entry 2j, and those of a fixed one at entry 2j + 1
-    terms: Array  # (goals, parts): the most that a value in the part adds to the gap
-    first_condition: Array  # by box, with one more for the end
-    feature: Array  # by condition
-    meets: Array  # (conditions, parts), for the parts of the condition's feature
+    intercepts: Floats  # by goal
+    start: Ints  # the parts of a free feature j begin at entry 2j, and those of a fixed one at entry 2j + 1
+    terms: FloatMatrix  # (goals, parts): the most that a value in the part adds to the gap
+    first_condition: Ints  # by box, with one more for the end
+    feature: Ints  # by condition
+    meets: FlagMatrix  # (conditions, parts), for the parts of the condition's feature
 
 
-class _Scratch(NamedTuple):
-    bars: Array  # by part, how many of the conditions on the path rule it out
-    best: Array  # by feature, its best part that has no bar
-    is_counted: Array  # by feature, whether a box of its own is in the bound
-    box_at: Array  # by depth, the box that the point must leave
-    exit_at: Array  # and the condition by which it does
+@record
+class Scratch(NamedTuple):
+    bars: Ints  # by part, how many of the conditions on the path rule it out
+    best: Ints  # by feature, its best part that has no bar
+    is_counted: Flags  # by feature, whether a box of its own is in the bound
+    box_at: Ints  # by depth, the box that the point must leave
+    exit_at: Ints  # and the condition by which it does
 
 
 @compiled
-def fix_more(parts: DomainParts, fixed: Array, order: Array) -> int:
+def fix_more(parts: DomainParts, scratch: Scratch, fixed: Flags, order: Ints) -> int:
     """Whether the prediction can change. If YES, fix in place every feature, in order, that lets that stay so."""
-    scratch, answer = _new_scratch(parts), NO
+    answer = NO
     for goal in range(len(parts.intercepts)):
         found = _can_meet(parts, goal, fixed, scratch)
         if found == YES:
@@ -100,10 +112,15 @@ def fix_more(parts: DomainParts, fixed: Array, order: Array) -> int:
     return answer
 
 
-@compiled
 def lower_outside_boxes(parts: DomainParts, orders: Array, n_free: Array, is_open: Array) -> None:
-    scratch, game = _new_scratch(parts), parts.game
-    fixed = np.empty(len(scratch.best), np.bool_)
+    _lower_outside_boxes(parts, new_scratch(parts), np.empty(orders.shape[1], bool), orders, n_free, is_open)
+
+
+@compiled
+def _lower_outside_boxes(
+    parts: DomainParts, scratch: Scratch, fixed: Flags, orders: IntMatrix, n_free: Ints, is_open: Flags
+) -> None:
+    game = parts.game
     for draw in range(len(orders)):
         for goal in range(len(game.gaps)):
             gap, fixed[:] = game.gaps[goal], True
@@ -117,23 +134,22 @@ def lower_outside_boxes(parts: DomainParts, orders: Array, n_free: Array, is_ope
                 is_open[draw] |= found == OPEN
 
 
-@compiled
-def _new_scratch(parts: DomainParts) -> _Scratch:
+def new_scratch(parts: DomainParts) -> Scratch:
     n_features, n_boxes = len(parts.start) // 2, len(parts.first_condition) - 1
     bars, best = np.zeros(parts.terms.shape[1], np.int64), np.zeros(n_features, np.int64)
     box_at, exit_at = np.zeros(n_boxes, np.int64), np.zeros(n_boxes, np.int64)
-    return _Scratch(bars, best, np.zeros(n_features, np.bool_), box_at, exit_at)
+    return Scratch(bars, best, np.zeros(n_features, bool), box_at, exit_at)
 
 
-@compiled_lean
-def _can_meet(parts: DomainParts, goal: int, fixed: Array, scratch: _Scratch) -> int:
+@inner
+def _can_meet(parts: DomainParts, goal: int, fixed: Array, scratch: Scratch) -> int:
     if _reaches(parts, goal, fixed, parts.game.low[goal], scratch) == NO:
         return NO
     return YES if _reaches(parts, goal, fixed, parts.game.high[goal], scratch) == YES else OPEN
 
 
-@compiled_lean
-def _reaches(parts: DomainParts, goal: int, fixed: Array, least: float, scratch: _Scratch) -> int:
+@inner
+def _reaches(parts: DomainParts, goal: int, fixed: Array, least: float, scratch: Scratch) -> int:
     """Whether a possible point has a gap of at least `least`. A box that has been left is never met again below."""
     box_at, exit_at, depth = scratch.box_at, scratch.exit_at, 0
     for part in range(len(scratch.bars)):
@@ -157,8 +173,8 @@ def _reaches(parts: DomainParts, goal: int, fixed: Array, least: float, scratch:
     return OPEN
 
 
-@compiled_lean
-def _box_to_leave(parts: DomainParts, goal: int, fixed: Array, least: float, scratch: _Scratch) -> int:
+@inner
+def _box_to_leave(parts: DomainParts, goal: int, fixed: Array, least: float, scratch: Scratch) -> int:
     """A box that holds the best choice of the parts without a bar, or _MET if none does, unless it is _HOPELESS."""
     terms, bound, found = parts.terms[goal], parts.intercepts[goal], _MET
     for feature in range(len(fixed)):
@@ -185,8 +201,8 @@ def _box_to_leave(parts: DomainParts, goal: int, fixed: Array, least: float, scr
     return found if bound >= least else _HOPELESS
 
 
-@compiled_lean
-def _best_part(parts: DomainParts, goal: int, feature: int, fixed: Array, unmet: int, scratch: _Scratch) -> int:
+@inner
+def _best_part(parts: DomainParts, goal: int, feature: int, fixed: Array, unmet: int, scratch: Scratch) -> int:
     """Of a feature's parts that have no bar and fail the condition `unmet`, if that is not -1. Without any, -1."""
     best, entry = -1, 2 * feature + fixed[feature]
     for part in range(parts.start[entry], parts.start[entry + 1]):
@@ -196,8 +212,8 @@ def _best_part(parts: DomainParts, goal: int, feature: int, fixed: Array, unmet:
     return best
 
 
-@compiled_lean
-def _bar(parts: DomainParts, condition: int, count: int, scratch: _Scratch) -> None:
+@inner
+def _bar(parts: DomainParts, condition: int, count: int, scratch: Scratch) -> None:
     feature = parts.feature[condition]
     for part in range(parts.start[2 * feature], parts.start[2 * feature + 2]):
         scratch.bars[part] += count * parts.meets[condition, part]

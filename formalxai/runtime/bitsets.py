@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import ONE, ZERO, bit, compiled, compiled_lean, inline, trailing_zeros
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    Ints,
+    WordMatrix,
+    Words,
+)
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import NEVER, Deadline
+from formalxai.runtime.instructions import ONE, ZERO, bit, trailing_zeros
 
 _SLICE = 20_000_000  # subset tests between looks at the clock
 
@@ -60,13 +67,17 @@ def minimal_with(sets: Array, wanted: Array) -> Array:
     return positions
 
 
-@compiled
 def contain_any(sets: Array, others: Array) -> Array:
     """Which of the sets contain one of the others."""
-    contains = np.zeros(len(sets), np.bool_)
+    contains = np.empty(len(sets), bool)
+    _mark_supersets(sets, others, contains)
+    return contains
+
+
+@compiled
+def _mark_supersets(sets: WordMatrix, others: WordMatrix, contains: Flags) -> None:
     for row in range(len(sets)):
         contains[row] = _first_subset(sets, row, others, len(others)) < len(others)
-    return contains
 
 
 @inline
@@ -82,7 +93,7 @@ def _first_subset(sets: Array, row: int, others: Array, count: int) -> int:
 
 
 @compiled
-def _find_minimal_with(sets: Array, waiting: Array, positions: Array) -> None:
+def _find_minimal_with(sets: WordMatrix, waiting: Words, positions: Ints) -> None:
     for row in range(len(sets)):
         shared = ZERO
         for word in range(len(waiting)):
@@ -97,7 +108,7 @@ def _find_minimal_with(sets: Array, waiting: Array, positions: Array) -> None:
 
 @compiled
 def _keep_minimal(
-    sets: Array, order: Array, kept: Array, positions: Array, start: int, count: int, rivals: int, work: int
+    sets: WordMatrix, order: Ints, kept: WordMatrix, positions: Ints, start: int, count: int, rivals: int, work: int
 ) -> tuple[int, int]:
     """Test sets against the first `rivals` of those kept, until `work` tests are spent."""
     words = sets.shape[1]
@@ -138,8 +149,8 @@ class SetStore:
         self.added += 1
 
 
-@compiled_lean
-def _store(lacking: Array, members: Array, place: int) -> None:
+@compiled
+def _store(lacking: WordMatrix, members: Flags, place: int) -> None:
     for j in range(len(lacking)):
         if j < len(members) and members[j]:
             lacking[j, place >> 6] &= ~bit(place)
@@ -147,8 +158,8 @@ def _store(lacking: Array, members: Array, place: int) -> None:
             lacking[j, place >> 6] |= bit(place)
 
 
-@compiled_lean
-def any_avoids(lacking: Array, features: Array) -> bool:
+@compiled
+def any_avoids(lacking: WordMatrix, features: Flags) -> bool:
     """Whether some stored set has none of these features."""
     for word in range(lacking.shape[1]):
         left = lacking[-1, word]
@@ -170,8 +181,8 @@ def _intersect(unhit: Array, row: Array) -> bool:
     return bool(left)
 
 
-@compiled_lean
-def trim_hitting_set(lacking: Array, chosen: Array) -> None:
+@compiled
+def trim_hitting_set(lacking: WordMatrix, chosen: Flags) -> None:
     """Drop the features that are not needed to hit every stored set."""
     for j in range(len(chosen)):
         if chosen[j]:
@@ -179,8 +190,8 @@ def trim_hitting_set(lacking: Array, chosen: Array) -> None:
             chosen[j] = any_avoids(lacking, chosen)
 
 
-@compiled_lean
-def hitting_prefix(lacking: Array, order: Array, unhit: Array) -> int:
+@inner
+def hitting_prefix(lacking: WordMatrix, order: Ints, unhit: Words) -> int:
     """The length of the shortest prefix that hits every set, or else of all the order. `unhit` is scratch space."""
     unhit[:] = ~ZERO
     length, alive = 0, _intersect(unhit, lacking[-1])
@@ -189,8 +200,8 @@ def hitting_prefix(lacking: Array, order: Array, unhit: Array) -> int:
     return length
 
 
-@compiled_lean
-def first_unhit(lacking: Array, features: Array, unhit: Array) -> int:
+@inner
+def first_unhit(lacking: WordMatrix, features: Ints, unhit: Words) -> int:
     """The first set that has none of the features that are listed, or -1. `unhit` is scratch space."""
     hitting_prefix(lacking, features, unhit)
     for word in range(lacking.shape[1]):

@@ -17,9 +17,14 @@ def unwatched(share: float, remark: Callable[[], str]) -> None:
     """The report where nobody is looking."""
 
 
+def is_watched() -> bool:
+    """Whether this runs on a terminal or in a notebook."""
+    return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+
+
 @contextmanager
 def progress(label: str) -> Iterator[Report]:
-    if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
+    if not is_watched():
         yield unwatched
         return
     from rich.console import Console

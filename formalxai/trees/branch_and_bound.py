@@ -6,7 +6,7 @@ resumes, so Python keeps the clock.
 """
 
 from collections.abc import Callable, Generator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,19 @@ from formalxai.models.decisions import Goal
 from formalxai.models.rounding import slack_of_search
 from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Found
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import bit, compiled, compiled_lean, inline, inner, signed, trailing_zeros
+from formalxai.runtime.arrays import (
+    Array,
+    FlagMatrix,
+    Flags,
+    Int32s,
+    Ints,
+    WordMatrix,
+    Words,
+)
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.instructions import bit, signed, trailing_zeros
+from formalxai.runtime.records import record
 from formalxai.trees.cells import Grid
 from formalxai.trees.conflict_bound import (
     FIRST,
@@ -48,27 +58,29 @@ _MOST_REJECTED = 10_000  # close calls that one search remembers
 _NUDGE_OF_VOTES = 4.0
 
 
+@record
 class Root(NamedTuple):
     """One instance and goal. The first axis of three of these is FREE or FIXED."""
 
-    allowed: Array  # (2, cells)
-    edges: Array  # (2, first or last cell, features)
-    reach: Array  # (2, features, words)
-    home: Array  # the instance's cells
+    allowed: FlagMatrix  # (2, cells)
+    edges: Annotated[Array, np.int32, 3]  # (2, first or last cell, features)
+    reach: Annotated[Array, np.uint64, 3]  # (2, features, words)
+    home: Int32s  # the instance's cells
     low: float  # the sum of leaves below which the goal is missed
     high: float  # and from which the prediction certainly changes
     noise: float  # a bound on the rounding of our own bookkeeping
     nudge: float  # for `best_cut`
 
 
+@record
 class Stack(NamedTuple):
     """The boxes still to search, and scratch space."""
 
-    masks: Array  # (depth, words)
-    boxes: Array  # (depth, first or last cell, features)
-    scratch: Array  # two masks to work in
-    trial: Array
-    chosen: Array  # the cells of the point found
+    masks: WordMatrix  # (depth, words)
+    boxes: Annotated[Array, np.int32, 3]  # (depth, first or last cell, features)
+    scratch: Words  # two masks to work in
+    trial: Words
+    chosen: Int32s  # the cells of the point found
 
     def deeper(self) -> "Stack":
         return self._replace(masks=np.concatenate([self.masks] * 2), boxes=np.concatenate([self.boxes] * 2))
@@ -85,18 +97,14 @@ def new_stack(depth: int, words: int, features: int) -> Stack:
 
 
 @compiled
-def root_tables(masks: LeafMasks, start: Array, allowed: Array) -> tuple[Array, Array]:
-    """A query's `edges` and `reach`."""
-    features, words = len(masks.special), masks.rows.shape[1]
-    edges, reach = np.empty((2, 2, features), np.int32), np.empty((2, features, words), np.uint64)
-    scratch = np.empty(words, np.uint64)
+def _fill_root(masks: LeafMasks, root: Root, start: Ints, scratch: Words) -> None:
+    """Work out its `edges` and `reach`."""
     for state in range(2):
-        for j in range(features):
-            low, high = _tighten(allowed[state], start[j], start[j + 1] - 1)
-            edges[state, FIRST, j], edges[state, LAST, j] = low, high
-            copy_mask(masks.rows[0], reach[state, j])
-            keep_range(masks, j, low, high, allowed[state], reach[state, j], scratch)
-    return edges, reach
+        for j in range(len(root.home)):
+            low, high = _tighten(root.allowed[state], start[j], start[j + 1] - 1)
+            root.edges[state, FIRST, j], root.edges[state, LAST, j] = low, high
+            copy_mask(masks.rows[0], root.reach[state, j])
+            keep_range(masks, j, low, high, root.allowed[state], root.reach[state, j], scratch)
 
 
 def box_microseconds(masks: LeafMasks) -> float:
@@ -108,14 +116,14 @@ def boxes_in(masks: LeafMasks, microseconds: float) -> int:
     return 1 + int(microseconds / box_microseconds(masks))
 
 
-@compiled_lean
+@compiled
 def search_up_to(
     masks: LeafMasks,
     root: Root,
     conflicts: ConflictTable,
     stack: Stack,
-    fixed: Array,
-    order: Array,
+    fixed: Flags,
+    order: Ints,
     top: int,
     spurious: bool,
     most: int,
@@ -304,22 +312,22 @@ def _pull_home(masks: LeafMasks, root: Root, stack: Stack, order: Array) -> None
         if chosen[j] == root.home[j] and root.edges[FIXED, FIRST, j] == root.edges[FIXED, LAST, j]:
             _keep(root.reach[FIXED, j], later[1])
         elif root.allowed[FIXED, chosen[j]]:
-            keep_range(masks, j, signed(chosen[j]), signed(chosen[j]), root.allowed[FREE], later[1], stack.scratch)
+            keep_range(masks, j, chosen[j], chosen[j], root.allowed[FREE], later[1], stack.scratch)
     for j in order[::-1]:  # later[k] is the mask of the settled features and of the last k - 1 others
         if not root.allowed[FIXED, chosen[j]]:
             copy_mask(later[count], later[count + 1])
             count += 1
-            keep_range(masks, j, signed(chosen[j]), signed(chosen[j]), root.allowed[FREE], later[count], stack.scratch)
+            keep_range(masks, j, chosen[j], chosen[j], root.allowed[FREE], later[count], stack.scratch)
     copy_mask(masks.rows[0], done)
     for j in order:
         if not root.allowed[FIXED, chosen[j]]:
             count -= 1
             copy_mask(done, trial)
             _keep(later[count], trial)
-            keep_range(masks, j, signed(root.home[j]), signed(root.home[j]), root.allowed[FREE], trial, stack.scratch)
+            keep_range(masks, j, root.home[j], root.home[j], root.allowed[FREE], trial, stack.scratch)
             if best_sum(masks, masks.lower, trial) >= root.high:
                 chosen[j] = root.home[j]
-            keep_range(masks, j, signed(chosen[j]), signed(chosen[j]), root.allowed[FREE], done, stack.scratch)
+            keep_range(masks, j, chosen[j], chosen[j], root.allowed[FREE], done, stack.scratch)
 
 
 @inline
@@ -366,10 +374,11 @@ def prepare(grid: Grid, goal: Goal, masks: LeafMasks, base: float, if_free: Arra
     model, allowed = grid.model, np.array([if_free, if_fixed])
     noise = slack_of_search(model.slack, model.unit, len(grid.home))
     nudge = _NUDGE_OF_VOTES if model.decision.exact_ties else 0.0
-    edges, reach = root_tables(masks, grid.cells.start, allowed)
-    return PreparedGoal(
-        goal, masks, Root(allowed, edges, reach, grid.home, goal.low - base, goal.high - base, noise, nudge)
-    )
+    features, words = len(grid.home), masks.rows.shape[1]
+    edges, reach = np.empty((2, 2, features), np.int32), np.empty((2, features, words), np.uint64)
+    root = Root(allowed, edges, reach, grid.home, goal.low - base, goal.high - base, noise, nudge)
+    _fill_root(masks, root, grid.cells.start, np.empty(words, np.uint64))
+    return PreparedGoal(goal, masks, root)
 
 
 class ConflictSearch:

@@ -8,24 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
 from formalxai.runtime.compiling import inline, inner
+from formalxai.runtime.records import record
 from formalxai.trees.budget_tables import CHANGES, PRICE, Choices, Forest, cell_goes_left
 
 SPLITS, TESTS, OPTIONS = range(3)  # positions in `RestrictedEnsemble.counts`
 SPLIT, CLOSED = -1, -2  # in place of a leaf
 
 
+@record
 class Box(NamedTuple):
     """What is open, and what follows from that."""
 
-    is_open: Array  # by cell and then, after all cells, by edge
-    trail: Array  # what has been closed, in order
-    length: Array  # one number: that of the trail
-    cheapest: Array  # by feature, its cheapest open cell
-    room: Array  # how much of each limit those cells leave
-    extra_up_to: Array  # by ordered cell, the least extra price of the open cells up to it
-    extra_from: Array
+    is_open: Flags  # by cell and then, after all cells, by edge
+    trail: Ints  # what has been closed, in order
+    length: Ints  # one number: that of the trail
+    cheapest: Ints  # by feature, its cheapest open cell
+    room: Floats  # how much of each limit those cells leave
+    extra_up_to: Floats  # by ordered cell, the least extra price of the open cells up to it
+    extra_from: Floats
 
 
 def new_box(forest: Forest, choices: Choices) -> Box:
@@ -98,6 +106,7 @@ def afford(choices: Choices, box: Box, limits: Array) -> bool:
     return True
 
 
+@record
 class RestrictedEnsemble(NamedTuple):
     """The splits that can still go either way, parents first. Splits that are twins share one *test*. An *option* is a
     run of open cells that no test tells apart.
@@ -105,26 +114,28 @@ class RestrictedEnsemble(NamedTuple):
     Edges are numbered afresh: first one into each tree, and then a left and a right one for each split.
     """
 
-    counts: Array
-    edge_node: Array  # the child that the edge leads to in the model
-    edge_leaf: Array  # the leaf that it ends in; or SPLIT; or CLOSED
-    edge_split: Array  # the split that it ends in
-    edge_tree: Array
-    edge_spends: Array  # (edges, PRICE or CHANGES): what the path to it spends at least, beyond the cheapest cells
-    edge_extra: Array  # the same shape: what its own test takes
-    best_leaves: Array  # (trees, goals)
-    split_edge: Array  # the edge that leads into the split
-    split_test: Array
-    test_node: Array
-    test_feature: Array
-    test_cut: Array  # the first ordered option that goes right
-    test_of: Array  # by node, if that is a `test_node`
-    option_start: Array  # by feature, with one more for the end
-    option_special: Array  # by feature
-    option_cell: Array  # its cheapest cell
-    option_spends: Array  # (PRICE or CHANGES, options), beyond the feature's cheapest cell
-    option_of: Array  # by open cell
-    is_cut: Array  # by cell
+    counts: Ints
+    edge_node: Ints  # the child that the edge leads to in the model
+    edge_leaf: Ints  # the leaf that it ends in; or SPLIT; or CLOSED
+    edge_split: Ints  # the split that it ends in
+    edge_tree: Ints
+    edge_spends: (
+        FloatMatrix  # (edges, PRICE or CHANGES): what the path to it spends at least, beyond the cheapest cells
+    )
+    edge_extra: FloatMatrix  # the same shape: what its own test takes
+    best_leaves: FloatMatrix  # (trees, goals)
+    split_edge: Ints  # the edge that leads into the split
+    split_test: Ints
+    test_node: Ints
+    test_feature: Ints
+    test_cut: Ints  # the first ordered option that goes right
+    test_of: Ints  # by node, if that is a `test_node`
+    option_start: Ints  # by feature, with one more for the end
+    option_special: Ints  # by feature
+    option_cell: Ints  # its cheapest cell
+    option_spends: FloatMatrix  # (PRICE or CHANGES, options), beyond the feature's cheapest cell
+    option_of: Ints  # by open cell
+    is_cut: Flags  # by cell
 
 
 def new_restricted_ensemble(forest: Forest, choices: Choices) -> RestrictedEnsemble:

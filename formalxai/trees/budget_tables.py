@@ -7,8 +7,15 @@ import numpy as np
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.oracles.requests import Request
 from formalxai.oracles.targets import Route, Target
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
 from formalxai.runtime.compiling import inline, inner
+from formalxai.runtime.records import record
 from formalxai.trees.cells import Grid
 from formalxai.trees.ensemble import LeafGaps
 from formalxai.trees.nodes import Nodes, directions
@@ -16,31 +23,33 @@ from formalxai.trees.nodes import Nodes, directions
 PRICE, CHANGES = 0, 1  # the two things that a point spends, each of which has a limit
 
 
+@record
 class Choices(NamedTuple):
     """The cells. Within one the trees see no difference, so it stands for its nearest allowed value."""
 
-    start: Array  # by feature, with one more for the end
-    special: Array  # by feature
-    value: Array
-    spends: Array  # (PRICE or CHANGES, cells); the price is infinite outside the request's space
+    start: Ints  # by feature, with one more for the end
+    special: Ints  # by feature
+    value: Floats
+    spends: FloatMatrix  # (PRICE or CHANGES, cells); the price is infinite outside the request's space
 
 
+@record
 class Forest(NamedTuple):
     """The trees that bear on one route. A point may complete it if its sums of `upper` reach `low`, and is sure to if
     its sums of `lower` reach `high`."""
 
-    roots: Array
-    left: Array  # by node, as in the model
-    right: Array
-    feature: Array
-    cut: Array  # the first ordered cell that goes right
-    sides_at: Array  # add a special cell of the node's feature to this, to look it up in `sides`
-    sides: Array  # whether that cell goes left
-    twin: Array  # the first node of the same tree and depth that has the same test
-    upper: Array  # (nodes, goals)
-    lower: Array
-    low: Array  # by goal
-    high: Array
+    roots: Ints
+    left: Ints  # by node, as in the model
+    right: Ints
+    feature: Ints
+    cut: Ints  # the first ordered cell that goes right
+    sides_at: Ints  # add a special cell of the node's feature to this, to look it up in `sides`
+    sides: Flags  # whether that cell goes left
+    twin: Ints  # the first node of the same tree and depth that has the same test
+    upper: FloatMatrix  # (nodes, goals)
+    lower: FloatMatrix
+    low: Floats  # by goal
+    high: Floats
     size: float  # a bound on the summed magnitudes of the leaves of any point that meets a goal
     span: float  # about how far the trees can move a gap
     closes_edges: bool  # a certificate has no step for that, so a search that writes one does without

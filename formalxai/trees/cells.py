@@ -14,7 +14,12 @@ from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.engine import ModelOracle
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.query import Search, drive
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    Floats,
+    Int32s,
+    Ints,
+)
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
 from formalxai.trees.ensemble import LeafGaps, TreeEnsemble
@@ -49,7 +54,9 @@ class Cells:
     def locate(self, features: Array | int, values: Array) -> Array:
         """The cells of some values, each of its own feature or all of one."""
         owners = np.full(len(values), features) if isinstance(features, int) else features
-        return _locate(self.start, self.special, self.low, self.high, owners, values)
+        cells = np.empty(len(values), np.int32)
+        _locate(self.start, self.special, self.low, self.high, owners, np.array(values, float), cells)
+        return cells
 
     def ranges(self, space: Space) -> Ranges:
         low, high = np.maximum(self.low, space.low[self.feature]), np.minimum(self.high, space.high[self.feature])
@@ -99,8 +106,9 @@ def _partition(model: TreeEnsemble) -> Cells:
 
 
 @compiled
-def _locate(start: Array, special: Array, low: Array, high: Array, features: Array, values: Array) -> Array:
-    cells = np.empty(len(values), np.int32)
+def _locate(
+    start: Ints, special: Ints, low: Floats, high: Floats, features: Ints, values: Floats, cells: Int32s
+) -> None:
     for k in range(len(values)):
         j, value = features[k], values[k]
         if value != value:
@@ -109,9 +117,12 @@ def _locate(start: Array, special: Array, low: Array, high: Array, features: Arr
             cells[k] = min(start[j] + int(value), start[j + 1] - 2)
         elif low[special[j]] <= value <= high[special[j]]:
             cells[k] = special[j]
-        else:
-            cells[k] = start[j] + np.searchsorted(high[start[j] : special[j]], value)
-    return cells
+        else:  # bisect for the first ordered cell that does not end below the value
+            first, stop = start[j], special[j]
+            while first < stop:
+                middle = (first + stop) // 2
+                first, stop = (middle + 1, stop) if high[middle] < value else (first, middle)
+            cells[k] = first
 
 
 class Allowed(NamedTuple):

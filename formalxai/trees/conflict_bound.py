@@ -12,12 +12,20 @@ are Lagrange multipliers, few of which are above 0.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import bit, inline, inner, trailing_zeros
+from formalxai.runtime.arrays import (
+    Array,
+    Floats,
+    Int32Matrix,
+    Int32s,
+    Uint32s,
+)
+from formalxai.runtime.compiling import inline, inner
+from formalxai.runtime.instructions import bit, trailing_zeros
+from formalxai.runtime.records import record
 from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks
 
 MORE, LESS = 0, 1
@@ -29,16 +37,17 @@ _LITERAL = np.dtype([("key", np.int64), ("loss", np.float64), ("shifted", np.flo
 _TREE = (1 << 32) - 1
 
 
+@record
 class ConflictTable(NamedTuple):
     """Scratch space for the bound at one node."""
 
-    best: Array  # by tree, the slot of its best reachable leaf
-    open_trees: Array  # the trees that can still reach several leaves
-    shifted: Array  # by tree, how much of its cost has been shifted
-    floor: Array  # by feature, the highest first cell of the best leaves
-    ceiling: Array  # and their lowest last cell
-    counts: Array  # (2, features): how many leaves want more than another allows, and how many less
-    literals: Array  # (2, features, trees): those leaves, the most extreme first
+    best: Uint32s  # by tree, the slot of its best reachable leaf
+    open_trees: Uint32s  # the trees that can still reach several leaves
+    shifted: Floats  # by tree, how much of its cost has been shifted
+    floor: Int32s  # by feature, the highest first cell of the best leaves
+    ceiling: Int32s  # and their lowest last cell
+    counts: Int32Matrix  # (2, features): how many leaves want more than another allows, and how many less
+    literals: Annotated[Array, _LITERAL, 3]  # (2, features, trees): those leaves, the most extreme first
 
 
 def new_conflict_table(trees: int, features: int) -> ConflictTable:

@@ -29,12 +29,14 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.bitsets import minimal
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.memo import Memo
+from formalxai.runtime.precompiling import compile_ahead
 from formalxai.trees.branch_and_bound import SLICE, ConflictSearch, PreparedGoal, prepare
 from formalxai.trees.budget_tables import choices_of, forest_of, free_choices
 from formalxai.trees.cells import GridOracle
 from formalxai.trees.ensemble import TreeEnsemble
-from formalxai.trees.lagrangian_search import LagrangianSearch
+from formalxai.trees.lagrangian_search import LagrangianSearch, search_within
 from formalxai.trees.leaf_masks import gaps_for, masks_for, masks_of
+from formalxai.trees.local_search import lower_by_local_search, settle_at_home
 from formalxai.trees.nearest import gaps_in_cells, nearest_in_trees
 from formalxai.trees.paths import leading_cells, leaf_of_entries, masses, paths_of
 from formalxai.trees.pivots import TreePivots
@@ -72,6 +74,7 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
 
     def __init__(self, problem: Problem[TreeEnsemble]) -> None:
         super().__init__(problem)
+        compile_ahead(settle_at_home, lower_by_local_search, search_within)  # they come after the first search
         model = self.grid.model
         self._has_many_trees = len(model.tree_margin) >= MANY_TREES * len(model.base) and not model.decision.exact_ties
         self._column_order = np.arange(self.n_features)

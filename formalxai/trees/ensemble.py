@@ -66,7 +66,9 @@ class TreeEnsemble(ImportedModel):
         return reach_leaves(self.nodes, points)
 
     def margins(self, points: Array) -> Array:
-        return add_leaves(self.nodes, self.values, self.tree_margin, self.base, points)
+        margins = np.full((len(points), len(self.base)), self.base, float)
+        add_leaves(self.leaves(points), self.values, self.tree_margin, margins)
+        return margins
 
     def leaf_values(self, margin: int) -> Array:
         """What each node adds to one margin."""
@@ -85,7 +87,7 @@ class TreeEnsemble(ImportedModel):
     def sides(self, feature: int, values: Array) -> dict[int, Array]:
         """For each node that tests a feature, whether it sends each of some values left."""
         tests = self.tests_by_feature[feature]
-        return dict(zip(tests.tolist(), directions(self.nodes, tests, np.array(values, float)), strict=True))
+        return dict(zip(tests.tolist(), directions(self.nodes, tests, values), strict=True))
 
     def with_nodes(self, nodes: Nodes, origin: Array) -> "TreeEnsemble":
         """The same trees with other nodes, each of which is a copy of the one that `origin` names."""

@@ -24,8 +24,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formalxai.models.rounding import slack_of_relaxation
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import ONE, inline, inner
+from formalxai.runtime.arrays import (
+    Array,
+    Floats,
+    Ints,
+)
+from formalxai.runtime.compiling import inline, inner
+from formalxai.runtime.instructions import ONE
+from formalxai.runtime.records import record
 from formalxai.trees.budget_box import (
     CLOSED,
     OPTIONS,
@@ -50,23 +56,24 @@ _LIMIT_PACE, _WEIGHT_PACE = 2.0, 20.0  # how fast μ and the weights move, besid
 _NO_ROOM = 1e-150  # μ grows as its room shrinks, and must not overflow where a move is a single float's step
 
 
+@record
 class Multipliers(NamedTuple):
     """The multipliers, and what the trees and the features choose under them."""
 
-    kept: Array  # by `key_of` a side, the multiplier from which the next box starts
-    of_side: Array  # by side: twice the test's number for its left, and one more for its right
-    of_constraint: Array
-    best_of_side: Array
-    best_of_constraint: Array
-    side_step: Array
-    constraint_step: Array
-    worth: Array  # by edge: the best that a tree can get beyond it
-    loss: Array  # by edge: what a tree loses at least by taking it
-    is_taken: Array  # by side, 1 on a tree's best path
-    shortfall: Array  # by goal, what the leaves of those paths lack
-    feature_term: Array  # by option, with one more for the end
-    chosen: Array  # by feature, its best option
-    share: Array  # by option, how often it was the best of late
+    kept: Floats  # by `key_of` a side, the multiplier from which the next box starts
+    of_side: Floats  # by side: twice the test's number for its left, and one more for its right
+    of_constraint: Floats
+    best_of_side: Floats
+    best_of_constraint: Floats
+    side_step: Floats
+    constraint_step: Floats
+    worth: Floats  # by edge: the best that a tree can get beyond it
+    loss: Floats  # by edge: what a tree loses at least by taking it
+    is_taken: Floats  # by side, 1 on a tree's best path
+    shortfall: Floats  # by goal, what the leaves of those paths lack
+    feature_term: Floats  # by option, with one more for the end
+    chosen: Ints  # by feature, its best option
+    share: Floats  # by option, how often it was the best of late
     rounding: float  # the error of the bound, as a share of the size of its sums
 
 

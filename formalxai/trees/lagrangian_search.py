@@ -12,9 +12,16 @@ import numpy as np
 from formalxai.models.decisions import Goal
 from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Found, Search
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled_lean, inline, inner
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 from formalxai.trees.branch_and_bound import CLOSE, FOUND, NONE, PAUSED
 from formalxai.trees.budget_box import (
     OPTIONS,
@@ -47,22 +54,23 @@ _SAVED_MULTIPLIERS = 1 << 20
 _FIRST_STEPS, _STEPS = 100, 30  # of the relaxation: from multipliers of 0, and from those of the box before
 
 
+@record
 class Forks(NamedTuple):
     """By depth, the splits whose second side is still to search, and what is needed to come back to them."""
 
-    node: Array
-    left: Array  # whether that side is the left one
-    mark: Array  # the length of the box's trail
-    saved_at: Array  # where its multipliers start in `saved_keys` and `saved_of_side`
-    saved_keys: Array
-    saved_of_side: Array
-    saved_of_constraint: Array
-    depth: Array  # one number
-    surplus: Array  # one number: by how much the box in hand may exceed the goals, or NaN if it has no bound yet
-    marks: Array  # the length of its trail BEFORE, and once only the cells that can be AFFORDED were left
-    hint: Array  # by feature, the cell that the last relaxation chose
-    upper: Array  # by goal, scratch space for the sums of a point's leaves
-    lower: Array
+    node: Ints
+    left: Flags  # whether that side is the left one
+    mark: Ints  # the length of the box's trail
+    saved_at: Ints  # where its multipliers start in `saved_keys` and `saved_of_side`
+    saved_keys: Ints
+    saved_of_side: Floats
+    saved_of_constraint: FloatMatrix
+    depth: Ints  # one number
+    surplus: Floats  # one number: by how much the box in hand may exceed the goals, or NaN if it has no bound yet
+    marks: Ints  # the length of its trail BEFORE, and once only the cells that can be AFFORDED were left
+    hint: Ints  # by feature, the cell that the last relaxation chose
+    upper: Floats  # by goal, scratch space for the sums of a point's leaves
+    lower: Floats
 
 
 def new_forks(choices: Choices, multipliers: Multipliers) -> Forks:
@@ -99,7 +107,7 @@ class LagrangianSearch:
         """Yield cells. The limits may fall on the way. A `listener` is called after every single box."""
         state = self.forest, self.choices, self.box, self.restricted, self.multipliers, self.forks
         status, most_work = NONE, 1 if listener else _WORK_BETWEEN_PAUSES
-        while (status := _search_within(*state, limits(), status == CLOSE, most_work)) != NONE:
+        while (status := search_within(*state, limits(), status == CLOSE, most_work)) != NONE:
             if status == FOUND:
                 yield Found(self.box.cheapest.astype(np.int32))
             elif status == CLOSE:
@@ -112,15 +120,15 @@ class LagrangianSearch:
                 yield None
 
 
-@compiled_lean
-def _search_within(
+@compiled
+def search_within(
     forest: Forest,
     choices: Choices,
     box: Box,
     restricted: RestrictedEnsemble,
     multipliers: Multipliers,
     forks: Forks,
-    limits: Array,
+    limits: Floats,
     spurious: bool,
     most_work: int,
 ) -> int:

@@ -4,18 +4,26 @@ A mask has a bit, or slot, for each leaf, and the mask of a box is the AND of th
 words, and its leaves are sorted by what they add to the gap, so that its best reachable leaf is its lowest bit.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from formalxai.models.decisions import Goal
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import ALL, ZERO, bit, compiled, compiled_lean, inline, inner, signed
+from formalxai.runtime.arrays import (
+    Array,
+    Floats,
+    Ints,
+    Uint32s,
+    WordMatrix,
+)
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.instructions import ALL, ZERO, bit, signed
+from formalxai.runtime.records import record
 from formalxai.trees.cells import Grid
 from formalxai.trees.ensemble import LeafGaps
 from formalxai.trees.nodes import Nodes, goes_left
-from formalxai.trees.restriction import NO_FORK, CellRegion, Restriction, restriction
+from formalxai.trees.restriction import NO_FORK, CellRegion, Places, Restriction, restriction
 
 UP_TO, FROM = 0, 1
 _SIDE = np.dtype([("row", np.uint32), ("start", np.uint32), ("stop", np.uint32)], align=True)
@@ -26,26 +34,28 @@ _LEAVES_AT_ONCE = 100_000  # between looks at the deadline
 _LEAF_MICROSECONDS = 0.4
 
 
+@record
 class LeafMasks(NamedTuple):
     """The leaves that ordered cells up to c can reach, or from c on, are those in the "row" of `side[UP_TO or FROM,
     c]`, less the slots in `dropped` from its "start" to its "stop". A large model keeps a row only once enough slots
     have been dropped since the last, so that its tables grow with its leaves, and not with their square."""
 
-    rows: Array
-    side: Array  # a special cell has its own mask, as UP_TO
-    dropped: Array
-    first_word: Array  # by tree, with one more for the end
-    upper: Array  # by slot; these three are those of `LeafGaps`
-    lower: Array
-    kind: Array
-    needs_at: Array  # by slot, with one more for the end
-    needs: Array  # for each feature on the path to a leaf, the ordered cells that lead there
-    special: Array
+    rows: WordMatrix
+    side: Annotated[Array, _SIDE, 2]  # a special cell has its own mask, as UP_TO
+    dropped: Uint32s
+    first_word: Uint32s  # by tree, with one more for the end
+    upper: Floats  # by slot; these three are those of `LeafGaps`
+    lower: Floats
+    kind: Floats
+    needs_at: Uint32s  # by slot, with one more for the end
+    needs: Annotated[Array, _NEED, 1]  # for each feature on the path to a leaf, the ordered cells that lead there
+    special: Ints
 
 
 @inline
-def keep_side(rows: Array, side: Array, dropped: Array, direction: int, cell: int, mask: Array) -> None:
-    row = rows[side[direction, cell]["row"]]
+def keep_side(masks: LeafMasks, direction: int, cell: int, mask: Array) -> None:
+    side, dropped = masks.side, masks.dropped
+    row = masks.rows[side[direction, cell]["row"]]
     for word in range(len(mask)):
         mask[word] &= row[word]
     for k in range(side[direction, cell]["start"], side[direction, cell]["stop"]):
@@ -59,14 +69,14 @@ def keep_range(
     """Keep in `mask` the leaves that the cells from `low` to `high` can reach. It is exact for one cell."""
     special = masks.special[feature]
     if high < special:
-        keep_side(masks.rows, masks.side, masks.dropped, FROM, low, mask)
-        keep_side(masks.rows, masks.side, masks.dropped, UP_TO, high, mask)
+        keep_side(masks, FROM, low, mask)
+        keep_side(masks, UP_TO, high, mask)
         return
     for word in range(len(mask)):
         scratch[word] = ALL if low < special else ZERO
     if low < special:
-        keep_side(masks.rows, masks.side, masks.dropped, FROM, low, scratch)
-        keep_side(masks.rows, masks.side, masks.dropped, UP_TO, special - 1, scratch)
+        keep_side(masks, FROM, low, scratch)
+        keep_side(masks, UP_TO, special - 1, scratch)
     for cell in range(max(low, special), high + 1):
         if allowed[cell]:
             row = masks.rows[masks.side[UP_TO, cell]["row"]]
@@ -107,8 +117,11 @@ def masks_of(
     region, n_trees = part.region, len(part.first_leaf) - 1
     first_word = np.append(0, np.cumsum(-(-np.diff(part.first_leaf) // 64))).astype(np.uint32)
     n_words = int(first_word[-1])
-    side = np.zeros((2, len(region.allowed)), _SIDE)
-    n_rows = _number_special_rows(region, side)
+    # Row 0 has every leaf, and each allowed special cell gets a row after it.
+    special_cells = np.flatnonzero(np.arange(len(region.allowed)) >= region.special.repeat(np.diff(region.start)))
+    special_cells = special_cells[region.allowed[special_cells]]
+    side, n_rows = np.zeros((2, len(region.allowed)), _SIDE), 1 + len(special_cells)
+    side["row"][UP_TO, special_cells] = np.arange(1, n_rows)
     masks = LeafMasks(
         rows=np.zeros((n_rows, n_words), np.uint64),
         side=side,
@@ -121,19 +134,18 @@ def masks_of(
         needs=np.empty(part.leaves["depth"].clip(0, len(region.special)).sum(), _NEED),
         special=region.special,
     )
-    step = max(1, n_trees * _LEAVES_AT_ONCE // len(part.leaves))
+    step, need_of = max(1, n_trees * _LEAVES_AT_ONCE // len(part.leaves)), np.full(len(region.special), -1)
     for tree in range(0, n_trees, step):
         deadline.check()
-        _add_trees(nodes, part, gaps.upper, gaps.lower, gaps.kind, masks, tree, min(tree + step, n_trees))
-    masks = masks._replace(needs=masks.needs[: masks.needs_at[-1]])
-
-    dropped, n_dropped = [], 0
+        leaves = _best_first(part, gaps.upper, tree, tree + step)
+        _add_trees(nodes, part, leaves, gaps.upper, gaps.lower, gaps.kind, masks, need_of, tree)
+    n_needs, n_dropped = int(masks.needs_at[-1]), 0
+    masks = masks._replace(needs=masks.needs[:n_needs], dropped=np.empty(2 * n_needs, np.uint32))
     for direction in (UP_TO, FROM):
         deadline.check()
-        dropped.append(_sort_dropped(region, masks, direction, n_dropped))
-        n_dropped += len(dropped[-1])
+        n_dropped = _sort_dropped(region, masks, direction, n_dropped)
     deadline.check()
-    masks = masks._replace(dropped=np.concatenate(dropped))
+    masks = masks._replace(dropped=masks.dropped[:n_dropped].copy())
     n_cells = 2 * int((region.last + 1 - region.first).sum())
     row_bytes = 8 * n_words
     stride = 0 if n_cells * row_bytes <= dense_bytes else min(n_words, n_dropped * row_bytes // max(1, dense_bytes))
@@ -144,51 +156,40 @@ def masks_of(
     return masks._replace(rows=rows[:used])
 
 
-@compiled_lean
-def _number_special_rows(region: CellRegion, side: Array) -> int:
-    """Row 0 has every leaf, and each allowed special cell gets a row after it."""
-    n_rows = 1
-    for feature in range(len(region.special)):
-        for cell in range(region.special[feature], region.start[feature + 1]):
-            if region.allowed[cell]:
-                side[UP_TO, cell]["row"] = n_rows
-                n_rows += 1
-    return n_rows
+def _best_first(part: Restriction, upper: Array, first: int, stop: int) -> Array:
+    """The leaves of some trees, each tree's best first. A forest's leaves tie all the time. Of those that do, the one
+    below the fewest forks asks least, and so clashes least with other trees."""
+    ends = part.first_leaf[first : stop + 1]
+    leaves, trees = part.leaves[ends[0] : ends[-1]], np.arange(len(ends) - 1).repeat(np.diff(ends))
+    return leaves.take(np.lexsort((leaves["depth"], -upper[leaves["node"]], trees)))
 
 
 @compiled
 def _add_trees(
-    nodes: Nodes, part: Restriction, upper: Array, lower: Array, kind: Array, masks: LeafMasks, first: int, stop: int
+    nodes: Nodes,
+    part: Restriction,
+    leaves: Places,
+    upper: Floats,
+    lower: Floats,
+    kind: Ints,
+    masks: LeafMasks,
+    need_of: Ints,
+    tree: int,
 ) -> None:
-    """Give the leaves of some trees their slots, gaps and needs."""
-    need_of = np.full(len(masks.special), -1)
-    for tree in range(first, stop):
-        leaves = part.leaves[part.first_leaf[tree] : part.first_leaf[tree + 1]]
-        ranked = _best_first(leaves, upper)
-        first_slot = 64 * signed(masks.first_word[tree])
-        for slot in range(first_slot, 64 * signed(masks.first_word[tree + 1])):
+    """Give the leaves of some trees, from this one on, their slots, gaps and needs."""
+    done = 0
+    while done < len(leaves):
+        stop = done + part.first_leaf[tree + 1] - part.first_leaf[tree]
+        for slot in range(64 * signed(masks.first_word[tree]), 64 * signed(masks.first_word[tree + 1])):
             masks.needs_at[slot + 1] = masks.needs_at[slot]
-            if slot - first_slot < len(leaves):
-                leaf, branch = leaves[ranked[slot - first_slot]]["node"], leaves[ranked[slot - first_slot]]["branch"]
-                masks.upper[slot], masks.lower[slot] = upper[leaf], lower[leaf]
-                masks.kind[slot] = kind[leaf]
+            if done < stop:
+                leaf = leaves[done]["node"]
+                masks.upper[slot], masks.lower[slot], masks.kind[slot] = upper[leaf], lower[leaf], kind[leaf]
                 for row in range(len(masks.rows)):
                     masks.rows[row, slot >> 6] |= bit(slot)
-                _add_needs(nodes, part, masks, need_of, slot, signed(branch))
-
-
-@compiled
-def _best_first(leaves: Array, upper: Array) -> Array:
-    """A forest's leaves tie all the time. Of those that do, the one below the fewest forks asks least, and so clashes
-    least with other trees."""
-    by_depth = np.argsort(leaves["depth"].astype(np.float64), kind="mergesort")
-    losses = np.empty(len(leaves))
-    for k in range(len(leaves)):
-        losses[k] = -upper[leaves[by_depth[k]]["node"]]
-    ranked = np.argsort(losses, kind="mergesort")
-    for k in range(len(leaves)):
-        ranked[k] = by_depth[ranked[k]]
-    return ranked
+                _add_needs(nodes, part, masks, need_of, slot, leaves[done]["branch"])
+                done += 1
+        tree += 1
 
 
 @inner
@@ -218,12 +219,12 @@ def _add_needs(nodes: Nodes, part: Restriction, masks: LeafMasks, need_of: Array
 
 
 @compiled
-def _sort_dropped(region: CellRegion, masks: LeafMasks, direction: int, offset: int) -> Array:
-    """The slots in the order in which a sweep loses them: downward for UP_TO, and upward for FROM.
+def _sort_dropped(region: CellRegion, masks: LeafMasks, direction: int, total: int) -> int:
+    """Add to the `total` in `dropped` the slots that a sweep loses, in order: downward for UP_TO, and upward for FROM.
 
     It is a counting sort. Afterwards `side[direction, cell]["stop"]` is where those that are lost by that cell end.
     """
-    side, total = masks.side[direction], 0
+    side = masks.side[direction]
     for need in range(len(masks.needs)):
         cell = _lost_at(region, masks.needs, need, direction)
         if cell >= 0:
@@ -231,15 +232,14 @@ def _sort_dropped(region: CellRegion, masks: LeafMasks, direction: int, offset: 
     for feature in range(len(region.special)):
         for k in range(region.last[feature] + 1 - region.first[feature]):
             cell = region.last[feature] - k if direction == UP_TO else region.first[feature] + k
-            side[cell]["stop"], total = offset + total, total + signed(side[cell]["stop"])
-    dropped = np.empty(total, np.uint32)
+            side[cell]["stop"], total = total, total + signed(side[cell]["stop"])
     for slot in range(len(masks.needs_at) - 1):
         for need in range(masks.needs_at[slot], masks.needs_at[slot + 1]):
-            cell = _lost_at(region, masks.needs, signed(need), direction)
+            cell = _lost_at(region, masks.needs, need, direction)
             if cell >= 0:
-                dropped[signed(side[cell]["stop"]) - offset] = slot
+                masks.dropped[side[cell]["stop"]] = slot
                 side[cell]["stop"] += 1
-    return dropped
+    return total
 
 
 @inline
@@ -250,7 +250,7 @@ def _lost_at(region: CellRegion, needs: Array, need: int, direction: int) -> int
     return signed(cell) if first <= cell <= last else -1
 
 
-@compiled_lean
+@compiled
 def _ordered_rows(region: CellRegion, masks: LeafMasks, used: int, stride: int) -> int:
     """Sweep as `_sort_dropped` did, and start a new row once more than `stride` slots have been lost since the last."""
     rows, until = masks.rows, 0

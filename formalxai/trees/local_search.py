@@ -14,8 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import ZERO, bit, compiled, compiled_lean, inline, inner, signed, trailing_zeros
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Int32Matrix,
+    Int32s,
+    IntMatrix,
+    Ints,
+    Uint32s,
+    WordMatrix,
+    Words,
+)
+from formalxai.runtime.compiling import compiled, inline, inner
+from formalxai.runtime.instructions import ONE, ZERO, signed, trailing_zeros
+from formalxai.runtime.records import record
 from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks, copy_mask, keep_side
 
 DIGITS = 7
@@ -25,113 +38,73 @@ _MOST_SWEEPS = 4
 _HOPEFUL = 0.65  # the share of the way from the instance to the goal after which a point is worth more work
 
 
+@record
 class StepFunctions(NamedTuple):
     """For each feature, in the order of its cells, the leaves of one word that are left and entered at a cell."""
 
-    start: Array  # by feature, with one more for the end
-    cell: Array
-    word: Array
-    left: Array
-    entered: Array
-    words_start: Array  # by feature, with one more for the end
-    words: Array  # those that hold a leaf below a test of the feature
-    worth: Array  # by word, the gap of each slot, and then a 0, which is where an empty word points
-    first_cell: Array  # by feature, with one more for the end
-    rows: Array  # these four are those of `LeafMasks`
-    side: Array
-    dropped: Array
-    special: Array
+    start: Uint32s  # by feature, with one more for the end
+    cell: Int32s
+    word: Uint32s
+    left: Words
+    entered: Words
+    words_start: Uint32s  # by feature, with one more for the end
+    words: Uint32s  # those that hold a leaf below a test of the feature
+    worth: Floats  # by word, the gap of each slot, and then a 0, which is where an empty word points
+    first_cell: Ints  # by feature, with one more for the end
+    masks: LeafMasks
 
 
+@record
 class Point(NamedTuple):
-    cells: Array  # by feature
-    barred: Array  # (features, words): the leaves that the feature's cell bars
-    counts: Array  # (words, digits and _SEVERAL)
-    scratch: Array  # a mask
+    cells: Ints  # by feature
+    barred: WordMatrix  # (features, words): the leaves that the feature's cell bars
+    counts: WordMatrix  # (words, digits and _SEVERAL)
+    scratch: Words  # a mask
 
 
-@compiled
 def steps_of(masks: LeafMasks, first_cell: Array) -> StepFunctions:
-    # Each leaf's range makes up to two marks. Sorted by cell and slot, the marks of one step lie together.
-    n_slots, n_features = len(masks.needs_at) - 1, len(masks.special)
-    marks, count = np.empty(2 * len(masks.needs), np.int64), 0
-    touches = np.zeros((n_features, n_slots // 64), np.bool_)
-    for slot in range(n_slots):
-        for k in range(masks.needs_at[slot], masks.needs_at[slot + 1]):
-            feature, low, high = masks.needs[k]["feature"], masks.needs[k]["first"], masks.needs[k]["last"]
-            touches[feature, slot >> 6] = True
-            if first_cell[feature] < low <= high:
-                marks[count] = 2 * (low * n_slots + slot)
-                count += 1
-            if low <= high < masks.special[feature] - 1:
-                marks[count] = 2 * ((high + 1) * n_slots + slot) + 1
-                count += 1
-    marks = np.sort(marks[:count])
-
-    start = np.empty(n_features + 1, np.uint32)
-    cell, word = np.empty(count + n_features, np.int32), np.zeros(count + n_features, np.uint32)
-    left, entered = np.zeros(count + n_features, np.uint64), np.zeros(count + n_features, np.uint64)
-    step, k = -1, 0
-    for feature in range(n_features):
-        step += 1  # one that changes nothing, and stands for the first cell
-        start[feature], cell[step] = step, first_cell[feature]
-        while k < count and marks[k] // 2 // n_slots < first_cell[feature + 1]:
-            at, slot = divmod(marks[k] // 2, n_slots)
-            if at != cell[step] or slot >> 6 != word[step]:
-                step += 1
-                cell[step], word[step] = at, slot >> 6
-            if marks[k] % 2:
-                left[step] |= bit(slot)
-            else:
-                entered[step] |= bit(slot)
-            k += 1
-    start[n_features] = step + 1
-
-    worth = np.zeros(65 * (n_slots // 64))
-    for slot in range(n_slots):
-        worth[slot + (slot >> 6)] = masks.lower[slot]
-    words_start, words = np.zeros(n_features + 1, np.uint32), np.empty(touches.size, np.uint32)
-    for feature in range(n_features):
-        words_start[feature + 1] = words_start[feature]
-        for touched in range(touches.shape[1]):
-            if touches[feature, touched]:
-                words[words_start[feature + 1]] = touched
-                words_start[feature + 1] += 1
-    shared = masks.rows, masks.side, masks.dropped, masks.special
-    return StepFunctions(start, cell[: step + 1], word, left, entered, words_start, words, worth, first_cell, *shared)
+    n_words, n_features = masks.rows.shape[1], len(masks.special)
+    slot = np.arange(64 * n_words).repeat(np.diff(masks.needs_at))
+    feature, low, high = (masks.needs[name].astype(np.int64) for name in ("feature", "first", "last"))
+    # A leaf is entered at its first cell, and left after its last. A step that changes nothing opens each feature.
+    enters, leaves = (first_cell[feature] < low) & (low <= high), (low <= high) & (high < masks.special[feature] - 1)
+    entries, exits = (low * n_words + slot // 64)[enters], ((high + 1) * n_words + slot // 64)[leaves]
+    keys = np.unique(np.concatenate([first_cell[:-1] * n_words, entries, exits]))
+    entered, left = np.zeros((2, len(keys)), np.uint64)
+    bits = ONE << (slot % 64).astype(np.uint64)
+    np.bitwise_or.at(entered, keys.searchsorted(entries), bits[enters])
+    np.bitwise_or.at(left, keys.searchsorted(exits), bits[leaves])
+    touches = np.zeros((n_features, n_words), bool)
+    touches[feature, slot // 64] = True
+    return StepFunctions(
+        start=keys.searchsorted(first_cell * n_words).astype(np.uint32),
+        cell=(keys // n_words).astype(np.int32),
+        word=(keys % n_words).astype(np.uint32),
+        left=left,
+        entered=entered,
+        words_start=np.append(0, touches.sum(axis=1).cumsum()).astype(np.uint32),
+        words=touches.nonzero()[1].astype(np.uint32),
+        worth=np.pad(masks.lower.reshape(n_words, 64), ((0, 0), (0, 1))).ravel(),
+        first_cell=first_cell,
+        masks=masks,
+    )
 
 
-@compiled
-def landings(steps: StepFunctions, allowed: Array, home: Array) -> Array:
-    """By step, the allowed cell nearest to home that has the gap after it, or -1."""
-    landing = np.full(len(steps.cell), -1, np.int32)
+@inner
+def _find_landings(steps: StepFunctions, allowed: Array, home: Array, landing: Array) -> None:
+    """By step, the allowed cell nearest to home that has the gap after it."""
     for feature in range(len(home)):
         for step in range(steps.start[feature], steps.start[feature + 1]):
             is_last = step + 1 == steps.start[feature + 1]
-            for cell in range(steps.cell[step], steps.special[feature] if is_last else steps.cell[step + 1]):
+            for cell in range(steps.cell[step], steps.masks.special[feature] if is_last else steps.cell[step + 1]):
                 if allowed[cell] and (landing[step] < 0 or cell <= home[feature]):
                     landing[step] = cell
-    return landing
 
 
-def point_in(steps: StepFunctions, cells: Array) -> Point:
-    words = steps.rows.shape[1]
-    point = Point(
-        np.array(cells, np.int64),
-        np.zeros((len(cells), words), np.uint64),
-        np.zeros((words, DIGITS + 1), np.uint64),
-        np.empty(words, np.uint64),
-    )
-    _count_all(steps, point)
-    return point
-
-
-@compiled_lean
-def _count_all(steps: StepFunctions, point: Point) -> None:
-    for feature in range(len(point.cells)):
-        reach = _reach_of(steps, point, feature, point.cells[feature])
-        for word in range(len(reach)):
-            _bar(point, feature, np.uint32(word), ~reach[word])
+def _nowhere(n_features: int, n_words: int) -> Point:
+    """A point that has no cells yet, and so bars no leaf."""
+    barred, counts = np.zeros((n_features, n_words), np.uint64), np.zeros((n_words, DIGITS + 1), np.uint64)
+    return Point(np.full(n_features, -1), barred, counts, np.empty(n_words, np.uint64))
 
 
 @inner
@@ -152,10 +125,11 @@ def move(steps: StepFunctions, point: Point, feature: int, cell: int) -> float:
     gain = 0.0
     if cell != point.cells[feature]:
         point.cells[feature] = cell
-        reach = _reach_of(steps, point, feature, cell)
+        reach = point.scratch
+        _find_reach(steps.masks, feature, cell, reach)
         for k in range(steps.words_start[feature], steps.words_start[feature + 1]):
             word = steps.words[np.uint64(k)]
-            within_reach = _within_reach(point, feature, word) & steps.rows[0, word]
+            within_reach = _within_reach(point, feature, word) & steps.masks.rows[0, word]
             gain += _worth(steps, word, within_reach & reach[word])
             gain -= _worth(steps, word, within_reach & ~point.barred[feature, word])
             _bar(point, feature, word, ~reach[word])
@@ -178,7 +152,7 @@ def best_cell(steps: StepFunctions, landing: Array, allowed: Array, point: Point
 
     # Categories and missing values have no order to step through, so each is tried.
     best_gap = -np.inf
-    for cell in range(steps.special[feature], steps.first_cell[feature + 1]):
+    for cell in range(steps.masks.special[feature], steps.first_cell[feature + 1]):
         if allowed[cell]:
             if best >= 0 and best_gap == -np.inf:
                 best_gap = _gap_in(steps, point, feature, best)
@@ -188,20 +162,21 @@ def best_cell(steps: StepFunctions, landing: Array, allowed: Array, point: Point
     return best
 
 
-@compiled_lean
+@inner
 def gap_at(steps: StepFunctions, point: Point) -> float:
     """Added up afresh, where a sum of gains would have gathered roundings."""
     gap = 0.0
     for k in range(len(point.counts)):
         word = np.uint32(k)
-        gap += _worth(steps, word, steps.rows[0, word] & ~(point.counts[word, 0] | point.counts[word, _SEVERAL]))
+        gap += _worth(steps, word, steps.masks.rows[0, word] & ~(point.counts[word, 0] | point.counts[word, _SEVERAL]))
     return gap
 
 
 @inner
 def _gap_in(steps: StepFunctions, point: Point, feature: int, cell: int) -> float:
     """The gap with a feature in a cell, less a part that is the same for all of its cells."""
-    gap, reach = 0.0, _reach_of(steps, point, feature, cell)
+    gap, reach = 0.0, point.scratch
+    _find_reach(steps.masks, feature, cell, reach)
     for k in range(steps.words_start[feature], steps.words_start[feature + 1]):
         word = steps.words[np.uint64(k)]
         gap += _worth(steps, word, _within_reach(point, feature, word) & reach[word])
@@ -209,14 +184,12 @@ def _gap_in(steps: StepFunctions, point: Point, feature: int, cell: int) -> floa
 
 
 @inline
-def _reach_of(steps: StepFunctions, point: Point, feature: int, cell: int) -> Array:
-    """The leaves that a cell can reach, in the point's scratch mask."""
-    reach: Array = point.scratch
-    copy_mask(steps.rows[steps.side[UP_TO, cell]["row"]] if cell >= steps.special[feature] else steps.rows[0], reach)
-    if cell < steps.special[feature]:
-        keep_side(steps.rows, steps.side, steps.dropped, FROM, cell, reach)
-        keep_side(steps.rows, steps.side, steps.dropped, UP_TO, cell, reach)
-    return reach
+def _find_reach(masks: LeafMasks, feature: int, cell: int, reach: Array) -> None:
+    """The leaves that a cell can reach."""
+    copy_mask(masks.rows[masks.side[UP_TO, cell]["row"] if cell >= masks.special[feature] else 0], reach)
+    if cell < masks.special[feature]:
+        keep_side(masks, FROM, cell, reach)
+        keep_side(masks, UP_TO, cell, reach)
 
 
 @inline
@@ -247,33 +220,33 @@ def _bar(point: Point, feature: int, word: np.uint32, barred: np.uint64) -> None
     point.counts[word, _SEVERAL] = several
 
 
+@record
 class LocalSearch(NamedTuple):
     """One instance and goal."""
 
     steps: StepFunctions
-    landing: Array  # by step
-    allowed: Array  # by cell
+    landing: Int32s  # by step
+    allowed: Flags  # by cell
     home: Point
     gap_at_home: float
     hopeful: float
     high: float  # the gap from which the prediction certainly changes
-    solo: Array  # by feature, what it gains when it moves alone
+    solo: Floats  # by feature, what it gains when it moves alone
     least_solo: float  # a draw is skipped if the `solo` of its free features add up to less
-    usual: Array  # by feature, the cell to put it in when it is freed, or -1 for its best at that moment
-    restarts: Array  # (restarts, features): cells to try when the ascent is stuck
+    usual: Int32s  # by feature, the cell to put it in when it is freed, or -1 for its best at that moment
+    restarts: Int32Matrix  # (restarts, features): cells to try when the ascent is stuck
     move_microseconds: float
 
 
 def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: float) -> LocalSearch:
-    point = point_in(steps, home)
-    gap = gap_at(steps, point)
+    point, climber = (_nowhere(len(home), steps.masks.rows.shape[1]) for _ in range(2))
     local = LocalSearch(
         steps=steps,
-        landing=landings(steps, allowed, home),
+        landing=np.full(len(steps.cell), -1, np.int32),
         allowed=allowed,
         home=point,
-        gap_at_home=gap,
-        hopeful=gap + _HOPEFUL * (high - gap),
+        gap_at_home=np.nan,
+        hopeful=np.nan,
         high=float(high),
         solo=np.zeros(len(home)),
         least_solo=-np.inf,
@@ -281,15 +254,21 @@ def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: f
         restarts=np.empty((0, len(home)), np.int32),
         move_microseconds=0.12 + len(steps.cell) / len(home) / 200,
     )
-    _fill_solo(local, new_climber(point))
-    return local
+    gap = settle_at_home(local, home, climber)
+    return local._replace(gap_at_home=gap, hopeful=gap + _HOPEFUL * (high - gap))
 
 
-@compiled_lean
-def _fill_solo(local: LocalSearch, point: Point) -> None:
-    for feature in range(len(local.solo)):
-        local.solo[feature] = _improve(local, point, feature)
-        move(local.steps, point, feature, local.home.cells[feature])
+@compiled
+def settle_at_home(local: LocalSearch, home: Int32s, climber: Point) -> float:
+    """Put both points in the instance's cells, fill in `landing` and `solo`, and return the gap there."""
+    _find_landings(local.steps, local.allowed, home, local.landing)
+    for point in (local.home, climber):
+        for feature in range(len(home)):
+            move(local.steps, point, feature, home[feature])
+    for feature in range(len(home)):
+        local.solo[feature] = _improve(local, climber, feature)
+        move(local.steps, climber, feature, home[feature])
+    return gap_at(local.steps, local.home)
 
 
 def new_climber(home: Point) -> Point:
@@ -297,13 +276,13 @@ def new_climber(home: Point) -> Point:
     return Point(*(array.copy() for array in home))
 
 
-@compiled_lean
+@compiled
 def lower_by_local_search(
     local: LocalSearch,
     point: Point,
-    orders: Array,
-    n_free: Array,
-    cells: Array,
+    orders: IntMatrix,
+    n_free: Ints,
+    cells: Int32Matrix,
     first: int,
     most: int,
 ) -> tuple[int, int]:
@@ -329,7 +308,7 @@ def lower_by_local_search(
             if local.usual[order[size]] < 0:
                 gap += _improve(local, point, order[size])
             else:
-                gap += move(local.steps, point, order[size], signed(local.usual[order[size]]))
+                gap += move(local.steps, point, order[size], local.usual[order[size]])
             size += 1
         moved = order[:size]
         moves += size + 1
@@ -361,7 +340,7 @@ def _climb(local: LocalSearch, point: Point, free: Array, gap: float) -> tuple[f
     for restart in range(-1, len(local.restarts)):
         if restart >= 0:
             for feature in free:
-                gap += move(local.steps, point, feature, signed(local.restarts[restart, feature]))
+                gap += move(local.steps, point, feature, local.restarts[restart, feature])
             moves += len(free)
         since_gain = turn = 0
         while gap < local.high and since_gain < len(free) and turn < _MOST_SWEEPS * len(free):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,15 @@ from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Search, drive
 from formalxai.oracles.requests import Gaps, Progress, Request
 from formalxai.oracles.targets import routes_to
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled_lean, inner
+from formalxai.runtime.arrays import (
+    Array,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 from formalxai.trees.budget_tables import CHANGES, PRICE, Choices, Forest, child, choices_of, forest_of, leaf_below
 from formalxai.trees.cells import Grid
 from formalxai.trees.lagrangian_search import LagrangianSearch
@@ -30,15 +36,16 @@ _MOVES_PER_SLICE = 40_000  # work for local moves: about a tenth of the search's
 _LEAST_SHARE = 0.75  # of the way to its allowed value, that a cell is closed at once. It keeps the rounds few
 
 
+@record
 class Survey(NamedTuple):
     """What each move from one point would do, and scratch space."""
 
-    first: Array  # by feature, the first ordered cell that is not too dear by itself
-    end: Array  # and the one after the last
-    gains: Array  # (cells, goals): what the gaps gain if the cell's feature alone moves there
-    missing: Array  # by goal, what its gap still lacks
-    stack: Array  # nodes, each with the run of cells that reaches it
-    seen: Array  # by feature, the last tree that it was surveyed in
+    first: Ints  # by feature, the first ordered cell that is not too dear by itself
+    end: Ints  # and the one after the last
+    gains: FloatMatrix  # (cells, goals): what the gaps gain if the cell's feature alone moves there
+    missing: Floats  # by goal, what its gap still lacks
+    stack: Annotated[Array, _VISIT, 1]  # nodes, each with the run of cells that reaches it
+    seen: Ints  # by feature, the last tree that it was surveyed in
 
 
 def new_survey(forest: Forest, choices: Choices) -> Survey:
@@ -47,9 +54,9 @@ def new_survey(forest: Forest, choices: Choices) -> Survey:
     return Survey(first, end, gains, np.empty(len(forest.low)), stack, seen)
 
 
-@compiled_lean
+@compiled
 def improve_by_moves(
-    forest: Forest, choices: Choices, survey: Survey, limits: Array, chosen: Array, barred: int
+    forest: Forest, choices: Choices, survey: Survey, limits: Floats, chosen: Ints, barred: int
 ) -> tuple[float, int]:
     """Lead these cells to ones that surely complete the route. Return their total, or infinity, and the work done.
 

@@ -4,28 +4,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FlagMatrix,
+    Flags,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+)
 from formalxai.runtime.compiling import compiled, inline
+from formalxai.runtime.records import record
 
 
+@record
 class Nodes(NamedTuple):
     """All nodes of all trees. A tree's nodes are consecutive, and its root comes first."""
 
-    roots: Array
-    left: Array  # -1 at a leaf
-    right: Array
-    feature: Array
-    threshold: Array  # a number goes left if it is at most this, in float64, whatever the library's own test is
-    nan_left: Array
-    band_left: Array  # where a number goes that is in its feature's band
-    members_at: Array  # for a categorical test, where its entries in `members` start; else -1
-    members: Array  # for each category of such a test, whether it goes left
-    n_categories: Array  # by feature
-    band: Array  # by feature, the closed range of numbers that the library takes for missing, or NaN
+    roots: Ints
+    left: Ints  # -1 at a leaf
+    right: Ints
+    feature: Ints
+    threshold: Floats  # a number goes left if it is at most this, in float64, whatever the library's own test is
+    nan_left: Flags
+    band_left: Flags  # where a number goes that is in its feature's band
+    members_at: Ints  # for a categorical test, where its entries in `members` start; else -1
+    members: Flags  # for each category of such a test, whether it goes left
+    n_categories: Ints  # by feature
+    band: FloatMatrix  # by feature, the closed range of numbers that the library takes for missing, or NaN
 
 
 @inline
-def goes_left(nodes: Nodes, node: int | np.uint32, value: float) -> bool:
+def goes_left(nodes: Nodes, node: int, value: float) -> bool:
     feature = nodes.feature[node]
     if value != value:
         return bool(nodes.nan_left[node])
@@ -36,19 +46,28 @@ def goes_left(nodes: Nodes, node: int | np.uint32, value: float) -> bool:
     return bool(value <= nodes.threshold[node])
 
 
-@compiled
 def directions(nodes: Nodes, which: Array, values: Array) -> Array:
     """Whether each of some nodes sends each of some values left."""
-    left = np.empty((len(which), len(values)), np.bool_)
-    for i in range(len(which)):
-        for k in range(len(values)):
-            left[i, k] = goes_left(nodes, which[i], values[k])
+    left = np.empty((len(which), len(values)), bool)
+    _direct(nodes, which, np.array(values, float), left)
     return left
 
 
 @compiled
+def _direct(nodes: Nodes, which: Ints, values: Floats, left: FlagMatrix) -> None:
+    for i in range(len(which)):
+        for k in range(len(values)):
+            left[i, k] = goes_left(nodes, which[i], values[k])
+
+
 def reach_leaves(nodes: Nodes, points: Array) -> Array:
     leaves = np.empty((len(points), len(nodes.roots)), np.int64)
+    _walk(nodes, np.array(points, float, order="C"), leaves)
+    return leaves
+
+
+@compiled
+def _walk(nodes: Nodes, points: FloatMatrix, leaves: IntMatrix) -> None:
     for tree in range(len(nodes.roots)):
         for row in range(len(points)):
             node = nodes.roots[tree]
@@ -56,19 +75,14 @@ def reach_leaves(nodes: Nodes, points: Array) -> Array:
                 left = goes_left(nodes, node, points[row, nodes.feature[node]])
                 node = nodes.left[node] if left else nodes.right[node]
             leaves[row, tree] = node
-    return leaves
 
 
 @compiled
-def add_leaves(nodes: Nodes, values: Array, tree_margin: Array, base: Array, points: Array) -> Array:
-    leaves, margins = reach_leaves(nodes, points), np.empty((len(points), len(base)))
-    for row in range(len(points)):
-        for margin in range(len(base)):
-            margins[row, margin] = base[margin]
+def add_leaves(leaves: IntMatrix, values: FloatMatrix, tree_margin: Ints, margins: FloatMatrix) -> None:
+    for row in range(len(leaves)):
         for tree in range(len(tree_margin)):
             for column in range(values.shape[1]):
                 margins[row, tree_margin[tree] + column] += values[leaves[row, tree], column]
-    return margins
 
 
 def parents_of(nodes: Nodes) -> Array:

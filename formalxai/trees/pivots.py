@@ -9,10 +9,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from formalxai.oracles.pivots import HeuristicPivotFinder, PivotFinder, pivot_by_queries
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    IntMatrix,
+    Ints,
+)
 from formalxai.runtime.bitsets import pack, unpack
-from formalxai.runtime.compiling import compiled_lean, signed
+from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
+from formalxai.runtime.instructions import signed
+from formalxai.runtime.records import record
 from formalxai.trees.branch_and_bound import (
     FIXED,
     FOUND,
@@ -65,7 +72,7 @@ class TreePivots(PivotFinder):
             deadline.check()
             if np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH:
                 build = partial(steps_of, masks, grid.cells.start)
-                steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: sum(a.nbytes for a in s))
+                steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: 6 * s.left.nbytes)
                 climbs.append(local_search_from(steps, grid.allowed.if_free, grid.home, root.high))
         return cls(oracle, searches, climbs, patience)
 
@@ -160,28 +167,29 @@ def _search_locally(local: LocalSearch, orders: Array, n_free: Array, cells: Arr
         deadline.spend(moves * cost)
 
 
+@record
 class _Scratch(NamedTuple):
     conflicts: ConflictTable
     stack: Stack
-    fixed: Array
-    backward: Array
+    fixed: Flags
+    backward: Ints
 
 
-@compiled_lean
+@compiled
 def _lower_by_search(
     masks: LeafMasks,
     root: Root,
     scratch: _Scratch,
-    orders: Array,
-    n_free: Array,
-    is_hard: Array,
+    orders: IntMatrix,
+    n_free: Ints,
+    is_hard: Flags,
     first: int,
     patience: int,
     most: int,
 ) -> tuple[int, int]:
     """`pivot_by_queries` for one goal, from draw `first` on, until `most` boxes are searched. A draw is hard if it
     has a close call, or a search of more than `patience` boxes. Return the next draw, and the number of boxes."""
-    conflicts, stack, fixed, backward = scratch
+    conflicts, stack, fixed, backward = scratch.conflicts, scratch.stack, scratch.fixed, scratch.backward
     total, width = 0, orders.shape[1]
     for draw in range(first, len(orders)):
         if total >= most:

@@ -131,7 +131,7 @@ def trees_over_groups(model: TreeEnsemble, grouping: Grouping, schema: Schema) -
         n_categories[group.feature], band[group.feature] = count, np.nan
         for column, codes in zip(group.columns, dummy_codes(group, schema).T, strict=True):
             tests = model.tests_by_feature[column]
-            distinct, which = np.unique(directions(nodes, tests, codes.copy()), axis=0, return_inverse=True)
+            distinct, which = np.unique(directions(nodes, tests, codes), axis=0, return_inverse=True)
             members_at[tests] = filled + count * which.ravel()
             members.append(distinct.ravel())
             filled += distinct.size

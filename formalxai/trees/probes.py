@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.data.domains import Space
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.trees.nodes import Nodes, goes_left, parents_of
 
@@ -101,7 +106,7 @@ def _reaches(nodes: Nodes, parent: Array, target: int, feature: int, value: floa
 
 
 @compiled
-def _lead(nodes: Nodes, parent: Array, below: Array, above: Array, targets: Array, points: Array) -> None:
+def _lead(nodes: Nodes, parent: Ints, below: Floats, above: Floats, targets: Ints, points: FloatMatrix) -> None:
     """Change each point so that it reaches its target, but not in the feature that the target tests."""
     for row in range(len(points)):
         target = child = targets[row]

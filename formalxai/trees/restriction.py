@@ -3,13 +3,19 @@
 With most features fixed, a deep tree comes down to a few leaves, and to the few tests at which the region parts.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled, compiled_lean, inline
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled, inline
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 from formalxai.trees.cells import cells_of
 from formalxai.trees.ensemble import TreeEnsemble
 from formalxai.trees.nodes import Nodes, goes_left
@@ -17,29 +23,32 @@ from formalxai.trees.nodes import Nodes, goes_left
 NO_FORK = -1
 # A node, the branch above it, and the number of forks above it.
 _PLACE = np.dtype([("node", np.int32), ("branch", np.int32), ("depth", np.int32)], align=True)
+Places: TypeAlias = Annotated[Array, _PLACE, 1]
 _FORK_MICROSECONDS = 0.1
 
 
+@record
 class CellRegion(NamedTuple):
     """Some cells, in the form that kernels take."""
 
-    allowed: Array  # by cell
-    first: Array  # by feature, its first allowed ordered cell
-    last: Array  # and its last, which is below the first if there is none
-    has_special: Array  # by feature, whether some special cell is allowed
-    start: Array  # these four are those of `Cells`
-    special: Array
-    value: Array
-    cut: Array
+    allowed: Flags  # by cell
+    first: Ints  # by feature, its first allowed ordered cell
+    last: Ints  # and its last, which is below the first if there is none
+    has_special: Flags  # by feature, whether some special cell is allowed
+    start: Ints  # these four are those of `Cells`
+    special: Ints
+    value: Floats
+    cut: Ints
 
 
+@record
 class Restriction(NamedTuple):
     """A *fork* is a test that the region passes both ways. A *branch* is 2 × a fork, plus 1 on its right side."""
 
     region: CellRegion
-    first_leaf: Array  # by tree, with one more for the end
-    leaves: Array  # their places
-    forks: Array
+    first_leaf: Ints  # by tree, with one more for the end
+    leaves: Places  # their places
+    forks: Places
 
     def best_sum(self, values: Array) -> float:
         """The sum of each tree's greatest value, of those that its leaves have here."""
@@ -51,9 +60,9 @@ def restriction(
 ) -> Restriction | None:
     """What the allowed cells reach of some trees, or None if that is more than `most` leaves."""
     cells = cells_of(model)
-    region = CellRegion(
-        allowed, *_ends(allowed, cells.start, cells.special), cells.start, cells.special, cells.low, cells.cut
-    )
+    ends = cells.start[:-1].copy(), cells.special - 1, np.zeros(len(cells.special), bool)
+    region = CellRegion(allowed, *ends, cells.start, cells.special, cells.low, cells.cut)
+    _move_ends_in(region)
     room = int(min(most, len(model.values))) + 2  # the descent needs two free rows beyond its last leaf
     part = Restriction(region, np.zeros(len(trees) + 1, np.int64), np.empty(room, _PLACE), np.empty(room, _PLACE))
     waiting, done = np.empty(room, _PLACE), 0
@@ -69,20 +78,19 @@ def restriction(
 
 
 @compiled
-def _ends(allowed: Array, start: Array, special: Array) -> tuple[Array, Array, Array]:
-    first, last, has_special = start[:-1].copy(), special - 1, np.zeros(len(special), np.bool_)
-    for feature in range(len(special)):
+def _move_ends_in(region: CellRegion) -> None:
+    allowed, first, last = region.allowed, region.first, region.last
+    for feature in range(len(first)):
         while first[feature] <= last[feature] and not allowed[first[feature]]:
             first[feature] += 1
         while first[feature] <= last[feature] and not allowed[last[feature]]:
             last[feature] -= 1
-        for cell in range(special[feature], start[feature + 1]):
-            has_special[feature] |= allowed[cell]
-    return first, last, has_special
+        for cell in range(region.special[feature], region.start[feature + 1]):
+            region.has_special[feature] |= allowed[cell]
 
 
-@compiled_lean
-def _descend(nodes: Nodes, roots: Array, part: Restriction, waiting: Array, first_tree: int) -> int:
+@compiled
+def _descend(nodes: Nodes, roots: Ints, part: Restriction, waiting: Places, first_tree: int) -> int:
     """Add trees, until a slice of work is done. Return the next tree, or -1 if there is no more room."""
     for tree in range(first_tree, len(roots)):
         n_leaves = part.first_leaf[tree]

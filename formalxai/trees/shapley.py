@@ -5,15 +5,22 @@ row and b from the reference gives each of the first (a − 1)! b! / (a + b)! of
 (a + b)! of it from each of the others.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from formalxai.data.domains import Space, measure
 from formalxai.data.schema import Schema
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import compiled, compiled_lean
+from formalxai.runtime.arrays import (
+    Array,
+    FlagMatrix,
+    FloatMatrix,
+    Floats,
+    Ints,
+)
+from formalxai.runtime.compiling import compiled
+from formalxai.runtime.records import record
 from formalxai.trees.cells import cells_of
 from formalxai.trees.ensemble import TreeEnsemble
 from formalxai.trees.nodes import Nodes, goes_left
@@ -24,18 +31,20 @@ _ROW, _REFERENCE = 1, 2
 _FORK = np.dtype([("feature", np.uint32), ("child", np.uint32), ("share", float), ("start", float)], align=True)
 
 
+@record
 class _Forks(NamedTuple):
     """Scratch space for the forks above a node."""
 
-    source: Array  # by feature, the side that it has been decided for, or 0
-    above: Array  # a `_FORK` for each
-    inverse: Array  # 1/k
+    source: Annotated[Array, np.uint8, 1]  # by feature, the side that it has been decided for, or 0
+    above: Annotated[Array, _FORK, 1]  # a `_FORK` for each
+    inverse: Floats  # 1/k
 
 
+@record
 class _Found(NamedTuple):
-    scores: Array
-    base: Array
-    parted: Array
+    scores: FloatMatrix
+    base: Floats
+    parted: FlagMatrix
 
 
 def pairwise_scores(model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
@@ -60,9 +69,16 @@ def _walk(model: TreeEnsemble, column: int, roots: Array, rows: Array, reference
     return found
 
 
-@compiled_lean
+@compiled
 def _descend(
-    nodes: Nodes, plain: bool, values: Array, column: int, roots: Array, pairs: Array, forks: _Forks, found: _Found
+    nodes: Nodes,
+    plain: bool,
+    values: FloatMatrix,
+    column: int,
+    roots: Ints,
+    pairs: Annotated[Array, np.float64, 3],
+    forks: _Forks,
+    found: _Found,
 ) -> None:
     """Walk each tree once, forking only where the row and its reference part on a feature not yet decided.
 
@@ -71,10 +87,10 @@ def _descend(
     and comes off the latter. A fork's feature gets what the leaves below it add to the running sums of both parts.
     With `plain`, every test is a comparison with a threshold.
     """
-    (source, above, inverse), (scores, base, parted) = forks, found
+    source, above, inverse = forks.source, forks.above, forks.inverse
     for root in roots:
         for pair in range(len(pairs)):
-            both, own = pairs[pair], scores[pair]
+            both, own = pairs[pair], found.scores[pair]
             node, depth, taken, share, gains, losses = np.uint32(root), 0, 0, 1.0, 0.0, 0.0
             while True:
                 while nodes.left[node] >= 0:
@@ -98,11 +114,12 @@ def _descend(
                     own[above[depth]["feature"]] -= losses - above[depth]["start"]
                     source[above[depth]["feature"]] = 0
                 if depth == 0:
-                    base[pair] += values[node, column]  # the last leaf is the reference's own
+                    found.base[pair] += values[node, column]  # the last leaf is the reference's own
                     break
                 j, node = above[depth - 1]["feature"], above[depth - 1]["child"]
                 own[j] += gains - above[depth - 1]["start"]
-                source[j], parted[pair, j], taken, above[depth - 1]["start"] = _REFERENCE, True, taken - 1, losses
+                source[j], taken, above[depth - 1]["start"] = _REFERENCE, taken - 1, losses
+                found.parted[pair, j] = True
                 share = above[depth - 1]["share"] * (depth - taken) * inverse[depth]
 
 
@@ -123,23 +140,33 @@ def expectation_of_leaves(
         chances[own.stop - 1] = space.missing[j]
         chances[own] /= chances[own].sum()
     home = np.bincount(cells.locate(np.arange(len(point)), point), minlength=len(chances))
-    rule = gauss_legendre(int(np.diff(paths.start).max()))
+    points, weights = gauss_legendre(int(np.diff(paths.start).max()))
     leaves, scores = np.flatnonzero(model.nodes.left < 0), np.zeros(len(point))
     free, fixed = masses(paths, cells, chances), masses(paths, cells, home)
-    mean = _integrate(leaves, values, paths, free, fixed, rule, scores)
+    mean = _integrate(leaves, values, paths, free, fixed, points, weights, scores)
     return exact_scores(scores, "tree", len(leaves), constant + mean)
 
 
 @compiled
 def _integrate(
-    leaves: Array, values: Array, paths: Paths, free: Array, fixed: Array, rule: tuple[Array, Array], scores: Array
+    leaves: Ints,
+    values: Floats,
+    paths: Paths,
+    free: Floats,
+    fixed: Floats,
+    points: Floats,
+    weights: Floats,
+    scores: Floats,
 ) -> float:
     """A leaf's part in υe is a product: for each feature on its path, the chance of passing when fixed or when free.
     Integrate each derivative along the diagonal of the multilinear extension, and return υe of the empty set."""
-    (points, weights), mean = rule, 0.0
+    mean = 0.0
     for leaf in leaves:
         first, last = paths.start[leaf], paths.start[leaf + 1]
-        mean += values[leaf] * free[first:last].prod()
+        reached = 1.0
+        for entry in range(first, last):
+            reached *= free[entry]
+        mean += values[leaf] * reached
         for k, chance in enumerate(points):
             product = weights[k] * values[leaf]
             for entry in range(first, last):

@@ -251,6 +251,6 @@ def test_the_compiled_linear_search_agrees_with_cutting_pieces(n_classes, seed):
         assert (differs is None) == (oracle.find_point(fixed, never) is None)
         assert differs is None or (not differs[fixed].any() and oracle.find_point(~differs, never) is not None)
     if not oracle.is_waxp([]) and oracle.is_waxp(range(7)):
-        orders, n_free = np.array([rng.permutation(7) for _ in range(40)], np.int32), np.full(40, 7)
+        orders, n_free = np.array([rng.permutation(7) for _ in range(40)]), np.full(40, 7)
         oracle.pivot_finder(never).exact_pivots(orders, n_free, never)
         assert n_free.tolist() == [pivot_by_queries(oracle.refute, order, 7, never) for order in orders]

@@ -1,12 +1,20 @@
 import importlib
 import sys
 
+import numba
+
 from formalxai.runtime.compiling import compiled
 
 
-def test_a_kernel_runs_where_there_is_nowhere_to_cache_it():
-    """As in a read-only install without a home folder. A function without a source file has no such place either."""
-    assert compiled(eval("lambda number: number + 1"))(1) == 2
+def next_number(number: int):
+    return number + 1
+
+
+def test_a_kernel_runs_where_there_is_nowhere_to_cache_it(tmp_path, monkeypatch):
+    """As in a read-only install without a home folder."""
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file"))
+    assert compiled(next_number)(1) == 2
 
 
 def test_the_cache_notices_a_change_to_a_helper_or_a_constant_in_another_file(tmp_path, monkeypatch):
@@ -14,7 +22,7 @@ def test_the_cache_notices_a_change_to_a_helper_or_a_constant_in_another_file(tm
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (tmp_path / "outer.py").write_text(
         "from formalxai.runtime.compiling import compiled\nfrom inner import helper\n"
-        "@compiled\ndef kernel(x):\n    return helper(x)\n"
+        "@compiled\ndef kernel(x: int):\n    return helper(x)\n"
     )
     found = []
     for step, sign in [(1, "+"), (2, "+"), (2, "-"), (2, "-")]:

@@ -17,7 +17,11 @@ import math
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FloatMatrix,
+    Floats,
+)
 from formalxai.runtime.compiling import compiled
 
 _SAFE = 0.9  # of the greatest λ that keeps every factor positive
@@ -59,7 +63,8 @@ class ConfidenceSequence:
         # Both are chosen before these numbers are looked at, which the guarantee needs.
         lam = best_lambda(self.variances.max(), self._epsilon, self._reach)
         centres = self.means.clip(0, 1)
-        logs_up, logs_down, total, squares = _log_factors(numbers, centres, lam)
+        logs_up, logs_down, total, squares = sums = np.zeros((4, len(centres)))
+        _add_up(numbers, centres, lam, sums, np.empty((2, len(centres))))
         self._sum_of_lambdas += lam * len(numbers)
         self._low_sum += lam * len(numbers) * centres + logs_up
         self._high_sum += lam * len(numbers) * centres - logs_down
@@ -76,20 +81,19 @@ class ConfidenceSequence:
 
 
 @compiled
-def _log_factors(numbers: Array, centres: Array, lam: float) -> tuple[Array, Array, Array, Array]:
-    """By column, the sums of log(1 + λ(Y − c)), of log(1 − λ(Y − c)), of Y and of Y²."""
-    width = len(centres)
-    logs_up, logs_down, total, squares = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width)
+def _add_up(numbers: FloatMatrix, centres: Floats, lam: float, sums: FloatMatrix, products: FloatMatrix) -> None:
+    """By column, the `sums` of log(1 + λ(Y − c)), of log(1 − λ(Y − c)), of Y and of Y²."""
+    logs_up, logs_down, total, squares, up, down = sums[0], sums[1], sums[2], sums[3], products[0], products[1]
     for start in range(0, len(numbers), _FACTORS_AT_ONCE):
-        up, down = np.ones(width), np.ones(width)
+        for j in range(len(centres)):
+            up[j] = down[j] = 1.0
         for row in range(start, min(start + _FACTORS_AT_ONCE, len(numbers))):
-            for j in range(width):
+            for j in range(len(centres)):
                 number = numbers[row, j]
                 up[j] *= 1 + lam * (number - centres[j])
                 down[j] *= 1 - lam * (number - centres[j])
                 total[j] += number
                 squares[j] += number * number
-        for j in range(width):
+        for j in range(len(centres)):
             logs_up[j] += np.log(up[j])
             logs_down[j] += np.log(down[j])
-    return logs_up, logs_down, total, squares

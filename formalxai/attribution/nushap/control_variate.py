@@ -20,9 +20,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+)
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 
 # An estimate is [j is the pivot], less at most one h ≤ 1, plus a sum of h/m that is cut off at 1.
 LEAST_ESTIMATE, GREATEST_ESTIMATE = -1.0, 2.0
@@ -34,12 +41,13 @@ _MOST_STEPS = 150_000  # features freed, over all the draws that it looks at
 _MOST_LOG_ODDS = 30.0
 
 
+@record
 class PivotModel(NamedTuple):
     """With some features free, the odds against a change are `odds` times the product of their `factors`."""
 
     odds: float
-    factors: Array
-    is_used: Array  # by feature, 1 or 0. One that has never been a pivot may be irrelevant, and must keep its 0
+    factors: Floats
+    is_used: Floats  # by feature, 1 or 0. One that has never been a pivot may be irrelevant, and must keep its 0
 
 
 def fit_pivot_model(orders: Array, n_free: Array, deadline: Deadline) -> PivotModel:
@@ -51,8 +59,9 @@ def fit_pivot_model(orders: Array, n_free: Array, deadline: Deadline) -> PivotMo
 
     def loss(weights: Array) -> tuple[float, Array]:
         deadline.check()
-        value, gradient = _loss(orders[:count], n_free[:count], weights)
-        return value + _RIDGE * float(weights @ weights), gradient + 2 * _RIDGE * weights
+        gradient = 2 * _RIDGE * weights
+        value = _loss(orders[:count], n_free[:count], weights, gradient, np.empty(width))
+        return value + _RIDGE * float(weights @ weights), gradient
 
     weights = minimize(loss, np.zeros(width + 1), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS}).x
     factors = np.exp(-np.nan_to_num(weights).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
@@ -60,9 +69,9 @@ def fit_pivot_model(orders: Array, n_free: Array, deadline: Deadline) -> PivotMo
 
 
 @compiled
-def _loss(orders: Array, n_free: Array, weights: Array) -> tuple[float, Array]:
-    """The negative log-likelihood of the draws' ends, and its gradient. The last weight is the intercept."""
-    loss, gradient, errors = 0.0, np.zeros(len(weights)), np.empty(orders.shape[1])
+def _loss(orders: IntMatrix, n_free: Ints, weights: Floats, gradient: Floats, errors: Floats) -> float:
+    """The negative log-likelihood of the draws' ends. It adds to the `gradient`. The last weight is the intercept."""
+    loss = 0.0
     for draw in range(len(orders)):
         log_odds = weights[-1]
         for place in range(n_free[draw]):
@@ -76,14 +85,21 @@ def _loss(orders: Array, n_free: Array, weights: Array) -> tuple[float, Array]:
             later_errors += errors[place]
             gradient[orders[draw, place]] += later_errors
         gradient[-1] += later_errors
-    return loss, gradient
+    return loss
+
+
+def controlled_estimates(pivot_model: PivotModel, orders: Array, n_free: Array, n_players: int) -> Array:
+    """For each draw, the estimate of each feature."""
+    found = np.zeros(orders.shape)
+    _estimate(pivot_model, orders, n_free, n_players, found, np.empty((2, orders.shape[1])))
+    return found
 
 
 @compiled
-def controlled_estimates(pivot_model: PivotModel, orders: Array, n_free: Array, n_players: int) -> Array:
-    """For each draw, the estimate of each feature."""
-    width = orders.shape[1]
-    found, waiting, compensator = np.zeros(orders.shape), np.empty(width), np.empty(width)
+def _estimate(
+    pivot_model: PivotModel, orders: IntMatrix, n_free: Ints, n_players: int, found: FloatMatrix, scratch: FloatMatrix
+) -> None:
+    width, waiting, compensator = orders.shape[1], scratch[0], scratch[1]
     for draw in range(len(orders)):
         estimate, odds = found[draw], pivot_model.odds
         for j in range(width):
@@ -101,4 +117,3 @@ def controlled_estimates(pivot_model: PivotModel, orders: Array, n_free: Array, 
         estimate[orders[draw, n_free[draw] - 1]] += 1
         for j in range(width):
             estimate[j] += compensator[j]
-    return found

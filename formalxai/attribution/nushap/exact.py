@@ -12,7 +12,7 @@ One backward pass gives all derivatives at one t. They are polynomials in t, so 
 import math
 from fractions import Fraction
 from itertools import islice
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,21 @@ from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle
 from formalxai.explanations.marco import explanations
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FloatMatrix,
+    Floats,
+    Int32s,
+    Ints,
+    WordMatrix,
+    Words,
+)
 from formalxai.runtime.bitsets import minimal, pack, union
-from formalxai.runtime.compiling import GOLDEN, ONE, ZERO, bit, compiled_lean, inline, mix, popcount, trailing_zeros
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import LimitError, Option
+from formalxai.runtime.instructions import GOLDEN, ONE, ZERO, bit, mix, popcount, trailing_zeros
+from formalxai.runtime.records import record
 
 FEW_PLAYERS = 16  # up to here, a game is small whatever its sets are
 MAX_EXPLANATIONS = 16 * MAX_KNOWN_SETS
@@ -95,14 +105,15 @@ def constant_game(oracle: Oracle, *, fractions: bool = False) -> Scores:
     return exact_scores(np.full(oracle.n_features, zero), "exact", work=0, base=zero + 1, note=note)
 
 
+@record
 class _Arena(NamedTuple):
-    sets: Array  # the families of all nodes, one after another
-    nodes: Array
-    keys: Array  # a family is recognised by 128 bits of hash
-    table: Array  # from a hash to its node
-    counters: Array  # the nodes made, the sets stored, and the next node to expand
-    tally: Array  # by feature, scratch space
-    part: Array  # a set of features, scratch space
+    sets: WordMatrix  # the families of all nodes, one after another
+    nodes: Annotated[Array, _NODE, 1]
+    keys: WordMatrix  # a family is recognised by 128 bits of hash
+    table: Int32s  # from a hash to its node
+    counters: Ints  # the nodes made, the sets stored, and the next node to expand
+    tally: Ints  # by feature, scratch space
+    part: Words  # a set of features, scratch space
 
 
 class Circuit:
@@ -171,8 +182,10 @@ def _newton_cotes(players: int) -> tuple[Array, Array]:
     return np.array(points), np.array(weights)
 
 
-@compiled_lean
-def _add_gradient(nodes: Array, order: Array, chance: float, weight: float, scratch: Array, scores: Array) -> None:
+@compiled
+def _add_gradient(
+    nodes: Annotated[Array, _NODE, 1], order: Ints, chance: float, weight: float, scratch: FloatMatrix, scores: Floats
+) -> None:
     value, slope = scratch[0], scratch[1]
     value[_TRUE], value[_FALSE], slope[_TRUE], slope[_FALSE] = 1, 0, 0, 0
     for node in order:
@@ -190,7 +203,7 @@ def _add_gradient(nodes: Array, order: Array, chance: float, weight: float, scra
             scores[nodes[node]["feature"]] += slope[node] * (value[first] - value[second])
 
 
-@compiled_lean
+@compiled
 def _expand(arena: _Arena, work: int) -> int:
     """Give waiting nodes their parts. Return the work spent, or -1 if the arena is full."""
     sets, nodes, counters, spent = arena.sets, arena.nodes, arena.counters, 0
@@ -224,7 +237,7 @@ def _meets(sets: Array, row: int, part: Array) -> bool:
     return bool(common)
 
 
-@compiled_lean
+@inner
 def _find_component(sets: Array, start: int, stop: int, part: Array) -> int:
     """Put in `part` the features that are connected to the first set. Return how many sets they cover."""
     for word in range(len(part)):
@@ -240,7 +253,7 @@ def _find_component(sets: Array, start: int, stop: int, part: Array) -> int:
     return count
 
 
-@compiled_lean
+@inner
 def _commonest(sets: Array, start: int, stop: int, tally: Array) -> int:
     for feature in range(len(tally)):
         tally[feature] = 0
@@ -257,7 +270,7 @@ def _commonest(sets: Array, start: int, stop: int, tally: Array) -> int:
     return best
 
 
-@compiled_lean
+@inner
 def _select(arena: _Arena, start: int, stop: int, meeting: bool) -> int:
     """Append the sets that meet `part`, or those that do not. Return where they end."""
     end = arena.counters[_SETS]
@@ -269,7 +282,7 @@ def _select(arena: _Arena, start: int, stop: int, meeting: bool) -> int:
     return int(end)
 
 
-@compiled_lean
+@inner
 def _without(arena: _Arena, start: int, stop: int, feature: int) -> tuple[int, int]:
     """Append the family with a feature struck out, kept minimal. Return where it ends, and the tests made."""
     sets, first, tests = arena.sets, arena.counters[_SETS], 0
@@ -291,7 +304,7 @@ def _without(arena: _Arena, start: int, stop: int, feature: int) -> tuple[int, i
     return end, tests
 
 
-@compiled_lean
+@inner
 def _intern(arena: _Arena, end: int) -> int:
     """The node of the family that has just been appended, which is a new one unless it has been seen before."""
     start, size, low, high = arena.counters[_SETS], 0, ZERO, ZERO

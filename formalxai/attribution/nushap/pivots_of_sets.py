@@ -5,39 +5,35 @@ others are checked a block at a time, for a whole batch of permutations, so that
 once for each batch.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from formalxai.attribution.nushap.guarantee import PivotSampler
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.bitsets import sizes, union
-from formalxai.runtime.compiling import (
-    ALL,
-    BLOCK_WORDS,
-    GOLDEN,
-    ONE,
-    and_rows,
-    below,
-    bit,
-    compiled_lean,
-    inline,
-    mix,
-    trailing_zeros,
+from formalxai.runtime.arrays import (
+    Array,
+    Ints,
+    WordMatrix,
+    Words,
 )
+from formalxai.runtime.bitsets import sizes, union
+from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.instructions import ALL, BLOCK_WORDS, GOLDEN, ONE, and_rows, below, bit, mix, trailing_zeros
+from formalxai.runtime.records import record
 
 _BLOCK = 64 * BLOCK_WORDS
 _BATCH_BYTES, _BLOCKS_BETWEEN_PAUSES = 1 << 19, 500_000
 _SURVIVORS = 0.05  # how many sets of a block are expected to be unhit after its usual number of features
 
 
+@record
 class _Batch(NamedTuple):
-    orders: Array  # a permutation of the players for each draw
-    lengths: Array  # how much of each has been shuffled, which is the least prefix that hits the sets so far
-    unhit: Array
-    randoms: Array
-    stream: Array  # the state of the generator
+    orders: Annotated[Array, np.uint32, 2]  # a permutation of the players for each draw
+    lengths: Ints  # how much of each has been shuffled, which is the least prefix that hits the sets so far
+    unhit: Words
+    randoms: Words
+    stream: Words  # the state of the generator
 
 
 class HittingSampler(PivotSampler):
@@ -79,8 +75,8 @@ def _lacking(sets: Array, n_features: int, words: int) -> Array:
     return table
 
 
-@compiled_lean
-def _transpose(sets: Array, table: Array) -> None:
+@compiled
+def _transpose(sets: WordMatrix, table: Annotated[Array, np.uint64, 3]) -> None:
     for start in range(0, len(sets), 64):
         (block, place), count = divmod(start >> 6, table.shape[2]), min(64, len(sets) - start)
         for feature in range(table.shape[1]):
@@ -93,7 +89,7 @@ def _transpose(sets: Array, table: Array) -> None:
                     members &= members - ONE
 
 
-@compiled_lean
+@inner
 def _refill(randoms: Array, stream: Array) -> None:
     """Random words in bulk, which compiles to vector instructions."""
     origin = stream[0]
@@ -112,9 +108,11 @@ def _extend(order: Array, length: int, random: np.uint64) -> np.uint32:
     return feature
 
 
-@compiled_lean
-def _count_pivots(head: Array, blocks: Array, usual: Array, batch: _Batch, draws: int, counts: Array) -> None:
-    orders, lengths, unhit, randoms, stream = batch
+@compiled
+def _count_pivots(
+    head: Words, blocks: Annotated[Array, np.uint64, 3], usual: Ints, batch: _Batch, draws: int, counts: Ints
+) -> None:
+    orders, lengths, unhit, randoms, stream = batch.orders, batch.lengths, batch.unhit, batch.randoms, batch.stream
     used, width = len(randoms), orders.shape[1]
     for done in range(0, draws, len(orders)):
         size = min(len(orders), draws - done)

@@ -43,11 +43,18 @@ from formalxai.attribution.nushap.guarantee import (
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.oracles.pivots import PivotFinder
 from formalxai.oracles.scores import Scores
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    IntMatrix,
+    Ints,
+    WordMatrix,
+    Words,
+)
 from formalxai.runtime.bitsets import first_unhit, hitting_prefix
-from formalxai.runtime.compiling import GOLDEN, below, compiled, compiled_lean, mix
+from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, WorkLimit
 from formalxai.runtime.errors import TimeLimitError
+from formalxai.runtime.instructions import GOLDEN, below, mix
 from formalxai.runtime.workers import in_order
 
 _BATCH_MICROSECONDS = 20_000
@@ -90,15 +97,15 @@ class QueryPivots(PivotFinder):
                 draw += 1
 
 
-@compiled_lean
+@compiled
 def _pivots_from_known_sets(
-    cxps: Array, axps: Array, unhit: Array, orders: Array, backward: Array, n_free: Array, first: int
+    cxps: WordMatrix, axps: WordMatrix, unhit: Words, orders: IntMatrix, backward: IntMatrix, n_free: Ints, first: int
 ) -> int:
     """Find the pivots of the draws from `first` on, and return the first one that needs the oracle."""
     for draw in range(first, len(orders)):
         n_fixed = hitting_prefix(cxps, backward[draw], unhit)  # from the end of the order, through the pivot
         n_free[draw] = min(n_free[draw], orders.shape[1] + 1 - n_fixed)
-        if n_free[draw] > 1 and first_unhit(axps, orders[draw, : n_free[draw] - 1], unhit) < 0:
+        if n_free[draw] > 1 and first_unhit(axps, orders[draw][: n_free[draw] - 1], unhit) < 0:
             return draw
     return len(orders)
 
@@ -138,7 +145,8 @@ class Draws:
     def batch(self, numbers: range, deadline: Deadline, group_size: int = 1) -> DrawBatch:
         n_players = int(self.players.sum())
         features = np.argsort(~self.players, kind="stable")  # those that cannot matter stay at the end
-        orders = shuffled(features, n_players, np.uint64(self.seed % 2**64), numbers.start, len(numbers))
+        orders = np.empty((len(numbers), len(features)), np.int64)
+        shuffle(features, n_players, np.uint64(self.seed % 2**64), numbers.start, orders)
         heuristic, bounding, proving = np.full(len(orders), n_players), WorkLimit(deadline), WorkLimit(deadline)
         self.finder.upper_bounds(orders, heuristic, bounding)
         exact = heuristic[::group_size].copy()
@@ -190,17 +198,15 @@ class DrawSampler(PivotSampler):
 
 
 @compiled
-def shuffled(features: Array, n_players: int, seed: np.uint64, first: int, count: int) -> Array:
+def shuffle(features: Ints, n_players: int, seed: np.uint64, first: int, orders: IntMatrix) -> None:
     """For each draw, the first `n_players` features in a uniformly random order (Fisher–Yates), and then the rest."""
-    orders = np.empty((count, len(features)), np.int64)
-    for draw in range(count):
+    for draw in range(len(orders)):
         order, state = orders[draw], mix(mix(seed) + np.uint64(first + draw) * GOLDEN)
         for place in range(len(features)):
             state += GOLDEN
             other = below(mix(state), place + 1) if place < n_players else np.uint64(place)
             order[place] = order[other]
             order[other] = features[place]
-    return orders
 
 
 class _Plan(NamedTuple):

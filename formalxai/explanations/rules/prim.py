@@ -8,7 +8,7 @@ The introduction of arXiv:1409.8630 describes the original method.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,18 @@ from formalxai.data.decimals import as_typed, shortest_between
 from formalxai.data.domains import Space
 from formalxai.data.forms import snapped
 from formalxai.data.schema import Schema
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    FlagMatrix,
+    Flags,
+    Floats,
+    Int32Matrix,
+    Int32s,
+    Ints,
+)
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 
 _CUTS_BY_ROWS, _CUTS_BY_VALUES = 24, 12  # on each side of the instance; the second kind serves rare values
 HOME = _CUTS_BY_ROWS + _CUTS_BY_VALUES + 1  # the instance's bin, with as many below it as above
@@ -170,14 +179,16 @@ def _relaxed(search: "_Search", price: float, allowed: float, deadline: Deadline
         price /= _PRICE_STEP
 
 
+@record
 class _Tally(NamedTuple):
     """`counts[feature, bin, 0 or 1]` weighs the misses or the hits that meet the conditions on all other features."""
 
-    bins: Array  # by row and feature
-    weights: Array
-    chosen: Array
-    n_fails: Array  # by row, the conditions that it does not meet
-    counts: Array
+    bins: Int32Matrix  # by row and feature
+    weights: Floats
+    chosen: FlagMatrix
+    n_fails: Int32s  # by row, the conditions that it does not meet
+    counts: Annotated[Array, np.float64, 3]
+    worth: Floats  # by bin, scratch space
 
 
 class _Search:
@@ -187,7 +198,7 @@ class _Search:
         self._features = np.setdiff1d(np.arange(n_features), barred).astype(np.int64)
         weights = np.round(weights * 1024) / 1024  # so that their sums are exact
         chosen, counts = np.ones((n_features, N_BINS), bool), np.zeros((n_features, N_BINS, 2))
-        self._tally = _Tally(bins.of_rows, weights, chosen, np.zeros(n_rows, np.int32), counts)
+        self._tally = _Tally(bins.of_rows, weights, chosen, np.zeros(n_rows, np.int32), counts, np.empty(N_BINS))
         _count_all(self._tally)
         self.peel = self._current()
 
@@ -195,9 +206,9 @@ class _Search:
         for _ in range(_MOST_CHANGES_AT_A_PRICE):
             deadline.check()
             cost = _HITS_FOR_A_CONDITION * self.peel.hits + _MISSES_FOR_A_CONDITION * price
-            feature, chosen = _best_change(
-                self._tally, self._features, self._bins.home, self._bins.ordered, price, cost
-            )
+            chosen, trial = np.empty((2, N_BINS), bool)
+            home, ordered = self._bins.home, self._bins.ordered
+            feature = _best_change(self._tally, self._features, home, ordered, price, cost, chosen, trial)
             if feature < 0:
                 return
             _change(self._tally, feature, chosen)
@@ -212,25 +223,28 @@ class _Search:
 
 @compiled
 def _best_change(
-    tally: _Tally, features: Array, home: Array, ordered: Array, price: float, cost: float
-) -> tuple[int, Array]:
-    """The feature whose condition gains most by a change, or -1, and the bins that it should then allow."""
-    best_feature, best_gain = -1, 1e-9
-    best, chosen, worth = np.empty(N_BINS, np.bool_), np.empty(N_BINS, np.bool_), np.empty(N_BINS)
+    tally: _Tally, features: Ints, home: Ints, ordered: Flags, price: float, cost: float, best: Flags, chosen: Flags
+) -> int:
+    """The feature whose condition gains most by a change, or -1. `best` gets the bins that it should then allow."""
+    best_feature, best_gain, worth = -1, 1e-9, tally.worth
     for j in features:
+        without_condition = 0.0
         for k in range(N_BINS):
             worth[k] = tally.counts[j, k, 1] - price * tally.counts[j, k, 0]
             chosen[k] = worth[k] >= 0 or k == home[j]
+            without_condition += worth[k]
         if ordered[j]:
             _choose_range(worth, home[j], chosen)
         else:
             _follow_the_majority(tally.counts[j], home[j], chosen)
-        if _net_worth(chosen, worth, cost) <= worth.sum():
+        if _net_worth(chosen, worth, cost) <= without_condition:
             chosen[:] = True
         gain = _net_worth(chosen, worth, cost) - _net_worth(tally.chosen[j], worth, cost)
         if gain > best_gain:
-            best_feature, best_gain, best, chosen = j, gain, chosen, best
-    return best_feature, best
+            best_feature, best_gain = j, gain
+            for k in range(N_BINS):
+                best[k] = chosen[k]
+    return best_feature
 
 
 @inline
@@ -275,17 +289,19 @@ def _net_worth(chosen: Array, worth: Array, cost: float) -> float:
 
 
 @compiled
-def _change(tally: _Tally, feature: int, chosen: Array) -> None:
+def _change(tally: _Tally, feature: int, chosen: Flags) -> None:
     """Give a feature another condition. Only the rows that it moves in or out are counted again."""
-    step = tally.chosen[feature].astype(np.int32) - chosen.astype(np.int32)  # by bin, the change in failed conditions
-    rows: Array = np.flatnonzero(step[tally.bins[:, feature]])
-    for row in rows:
-        _count(tally, row, -1.0)
+    before = tally.chosen[feature]
+    for row in range(len(tally.weights)):
+        k = tally.bins[row, feature]
+        if before[k] != chosen[k]:
+            _count(tally, row, -1.0)
+            tally.n_fails[row] += 1 if before[k] else -1
+            before[k] = chosen[k]  # for this row's count alone, since the other rows of the bin are still to come
+            _count(tally, row, 1.0)
+            before[k] = not chosen[k]
     for k in range(N_BINS):
-        tally.chosen[feature, k] = chosen[k]
-    for row in rows:
-        tally.n_fails[row] += step[tally.bins[row, feature]]
-        _count(tally, row, 1.0)
+        before[k] = chosen[k]
 
 
 @compiled

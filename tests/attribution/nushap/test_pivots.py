@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
-from formalxai.attribution.nushap.sampler import Draws, QueryPivots, shuffled
+from formalxai.attribution.nushap.sampler import Draws, QueryPivots, shuffle
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.runtime.deadlines import NEVER
 from tests import brute, zoo
@@ -71,7 +71,9 @@ def test_local_search_finds_real_counterexamples_and_most_pivots(cancer, name, s
 
 
 def test_orders_are_uniform_and_depend_on_their_number_alone():
-    orders = shuffled(np.array([4, 2, 0, 1, 3]), 3, np.uint64(7), 0, 30_000)
-    assert np.array_equal(orders[500:510], shuffled(np.array([4, 2, 0, 1, 3]), 3, np.uint64(7), 500, 10))
+    orders, later = np.empty((30_000, 5), np.int64), np.empty((10, 5), np.int64)
+    shuffle(np.array([4, 2, 0, 1, 3]), 3, np.uint64(7), 0, orders)
+    shuffle(np.array([4, 2, 0, 1, 3]), 3, np.uint64(7), 500, later)
+    assert np.array_equal(orders[500:510], later)
     assert (orders[:, 3:] == [1, 3]).all()
     np.testing.assert_allclose(np.unique(orders, axis=0, return_counts=True)[1], [5_000] * 6, atol=250)

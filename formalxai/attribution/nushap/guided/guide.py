@@ -13,7 +13,13 @@ import numpy as np
 
 from formalxai.data.similarity import Neighbourhood
 from formalxai.data.tables import Table
-from formalxai.runtime.arrays import Array
+from formalxai.runtime.arrays import (
+    Array,
+    IntMatrix,
+    Ints,
+    WordMatrix,
+    Words,
+)
 from formalxai.runtime.bitsets import by_feature, first_unhit, hitting_prefix, minimal
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
@@ -175,7 +181,8 @@ class Pool:
         orders = rng.permuted(np.tile(np.arange(self._width), (count, 1)), axis=1)
         if self.is_empty:
             return Known(orders, np.full(count, self._width + 1), np.zeros(orders.shape, self._front_codes.dtype))
-        n_fixed, which = _last_unhit(self._lacking, orders[:, ::-1].copy())
+        n_fixed, which = np.empty((2, count), np.int64)
+        _last_unhit(self._lacking, orders[:, ::-1].copy(), n_fixed, which, np.empty_like(self._lacking[0]))
         return Known(orders, self._width + 1 - n_fixed, self._front_codes[which])
 
 
@@ -186,14 +193,11 @@ def _distinct(sets: Array) -> Array:
 
 
 @compiled
-def _last_unhit(lacking: Array, backward: Array) -> tuple[Array, Array]:
+def _last_unhit(lacking: WordMatrix, backward: IntMatrix, n_fixed: Ints, which: Ints, unhit: Words) -> None:
     """Fix each order's features from its end until every set is hit. Give how many, and a set that was hit last."""
-    n_fixed, which = np.empty(len(backward), np.int64), np.empty(len(backward), np.int64)
-    unhit = np.empty(lacking.shape[1], np.uint64)
-    for draw, order in enumerate(backward):
-        n_fixed[draw] = hitting_prefix(lacking, order, unhit)
-        which[draw] = first_unhit(lacking, order[: n_fixed[draw] - 1], unhit)
-    return n_fixed, which
+    for draw in range(len(backward)):
+        n_fixed[draw] = hitting_prefix(lacking, backward[draw], unhit)
+        which[draw] = first_unhit(lacking, backward[draw][: n_fixed[draw] - 1], unhit)
 
 
 class Guide(ABC):

@@ -5,16 +5,25 @@ thus costs one addition, which makes a local search cheap. It only proposes poin
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from formalxai.attribution.nushap.guided.guide import DataValues, Guide, Known, Levels, Pool, pivot_counts
 from formalxai.data.tables import Table
 from formalxai.oracles.sample import SampleOracle
-from formalxai.runtime.arrays import Array
-from formalxai.runtime.compiling import F, compiled, inline
+from formalxai.runtime.arrays import (
+    Array,
+    Flags,
+    Float32Matrix,
+    Float32s,
+    Floats,
+    IntMatrix,
+    Ints,
+)
+from formalxai.runtime.compiling import F, compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.records import record
 
 _F = np.float32
 _UNITS = 32
@@ -50,35 +59,39 @@ _AIM_OF_ESTIMATE = -0.3  # the surrogate finds a little less than the model allo
 
 def _kernel(function: F) -> F:
     """Nothing rests on the network's rounding, so its sums may be reordered into vector instructions."""
-    return compiled(function, fastmath=True, _nrt=False)
+    return compiled(function, fastmath=True)
 
 
+@record
 class Layout(NamedTuple):
     """A level's effect is that of its neighbour towards the instance, plus a step. So near values learn together."""
 
-    start: Array
-    differs: Array
-    neighbour: Array
-    share: Array  # what the step counts for; 0 at the instance's own level, which has no effect
-    loose: Array  # the features that can move while they are fixed
+    start: Ints
+    differs: Flags
+    neighbour: Ints
+    share: Float32s  # what the step counts for; 0 at the instance's own level, which has no effect
+    loose: Ints  # the features that can move while they are fixed
 
 
+@record
 class Weights(NamedTuple):
-    steps: Array
-    squares: Array  # the running mean of the squared gradient
-    mean: Array  # the running mean of `steps`, which is the steadier guide
+    steps: Float32Matrix
+    squares: Float32Matrix  # the running mean of the squared gradient
+    mean: Float32Matrix  # the running mean of `steps`, which is the steadier guide
 
 
+@record
 class Scratch(NamedTuple):
-    gradient: Array
-    hidden: Array
-    moved: Array  # the levels of a point that are not the instance's
+    gradient: Float32Matrix
+    hidden: Float32s
+    moved: Ints  # the levels of a point that are not the instance's
 
 
+@record
 class Climbs(NamedTuple):
-    codes: Array
-    n_free: Array
-    shortfall: Array  # by how much the output misses its aim
+    codes: Annotated[Array, np.uint8, 2]
+    n_free: Ints
+    shortfall: Floats  # by how much the output misses its aim
 
 
 class Surrogate:
@@ -123,7 +136,7 @@ def _layout(levels: Levels, is_ordered: Array) -> Layout:
 
 
 @_kernel
-def _add_up(layout: Layout, steps: Array, effects: Array) -> None:
+def _add_up(layout: Layout, steps: Float32Matrix, effects: Float32Matrix) -> None:
     for level in range(len(layout.share)):
         own, before, step, share = effects[level], effects[layout.neighbour[level]], steps[level], layout.share[level]
         for unit in range(len(own)):
@@ -161,7 +174,13 @@ def _output(effects: Array, hidden: Array, level: int) -> float:
 
 @_kernel
 def _descend(
-    layout: Layout, weights: Weights, effects: Array, scratch: Scratch, codes: Array, changed: Array, batches: Array
+    layout: Layout,
+    weights: Weights,
+    effects: Float32Matrix,
+    scratch: Scratch,
+    codes: Annotated[Array, np.uint8, 2],
+    changed: Flags,
+    batches: IntMatrix,
 ) -> None:
     for batch in batches:
         _add_up(layout, weights.steps, effects)
@@ -182,10 +201,10 @@ def _step(steps: Array, squares: Array, mean: Array, slopes: Array, decay: np.fl
         slopes[unit] = 0
 
 
-@_kernel
+@inner
 def _gradient(layout: Layout, effects: Array, scratch: Scratch, codes: Array, changed: Array, batch: Array) -> None:
     """The gradient of a batch's log-likelihood with respect to the steps."""
-    gradient, hidden, moved = scratch
+    gradient, hidden, moved = scratch.gradient, scratch.hidden, scratch.moved
     weights, slopes_of_weights = effects[OUTPUT], gradient[OUTPUT]
     for point in batch:
         n_moved = 0
@@ -229,12 +248,12 @@ def _move(layout: Layout, effects: Array, hidden: Array, point: Array, feature: 
 @_kernel
 def _climb(
     layout: Layout,
-    effects: Array,
-    hidden: Array,
-    orders: Array,
-    most_free: Array,
-    aims: Array,
-    shrink: Array,
+    effects: Float32Matrix,
+    hidden: Float32s,
+    orders: IntMatrix,
+    most_free: Ints,
+    aims: Floats,
+    shrink: Flags,
     climbs: Climbs,
 ) -> None:
     for draw in range(len(orders)):
