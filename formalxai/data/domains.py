@@ -17,6 +17,7 @@ from formalxai.runtime.arrays import Array, plain
 from formalxai.runtime.errors import InputError, LimitError, Option
 
 LARGEST = float(np.finfo(np.float32).max)  # the tree libraries reject anything beyond it
+_ROWS_AT_ONCE = 32
 MAX_LISTED_VALUES = 1_000_000
 
 
@@ -130,13 +131,16 @@ class Space:
     def observed(cls, data: Table) -> "Space":
         """The range of each numeric column, and the values seen in any other."""
         values, no = data.values, np.zeros(len(data.schema), bool)
-        low, high = (extreme.reduce(values, axis=0).astype(float) for extreme in (np.fmin, np.fmax))
+        low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
+        if (missing := np.isnan(low)).any():
+            low, high = _by_column(np.fmin, values), _by_column(np.fmax, values)
         listed = {}
         for j in {*data.schema.categorical, *np.flatnonzero(data.flags).tolist()}:
             seen = np.unique(values[:, j]).astype(float)
             listed[j] = seen[~np.isnan(seen)]
-        low, high = np.nan_to_num(low, nan=np.inf).clip(-LARGEST), np.nan_to_num(high, nan=-np.inf).clip(None, LARGEST)
-        return cls(low, high, no, np.isnan(values.max(axis=0)), listed, no)
+        is_empty = np.isnan(low)
+        low, high = np.where(is_empty, np.inf, _finite(low)), np.where(is_empty, -np.inf, _finite(high))
+        return cls(low, high, no, missing, listed, no)
 
     def declaring(self, domains: Domains | None, schema: Schema) -> tuple["Space", Schema]:
         """This space with the user's domains in place, and the schema with any categories that they add."""
@@ -230,6 +234,18 @@ class Space:
                 ".",
             )
         return _whole_numbers(low, high, name)
+
+
+def _by_column(extreme: np.ufunc, values: Array) -> Array:
+    """NumPy is slow along short rows, so many rows are taken for a long one first."""
+    if values.flags.c_contiguous and (n_whole := len(values) // _ROWS_AT_ONCE * _ROWS_AT_ONCE):
+        long_row = extreme.reduce(values[:n_whole].reshape(-1, _ROWS_AT_ONCE * values.shape[1]), axis=0)
+        values = np.vstack([long_row.reshape(_ROWS_AT_ONCE, -1), values[n_whole:]])
+    return np.asarray(extreme.reduce(values, axis=0), float)
+
+
+def _finite(numbers: Array) -> Array:
+    return np.asarray(np.maximum(np.minimum(numbers, LARGEST), -LARGEST))
 
 
 def _rounded(low: Array, high: Array, integer: Array) -> tuple[Array, Array]:

@@ -125,7 +125,7 @@ class Schema:
         column, form = self.columns[feature], self.form
         if form is None or len(form.storages) != len(self) or form.storages[feature].number_type is None:
             return column
-        return replace(column, dtype=form.storages[feature].number_type)
+        return Column(column.name, form.storages[feature].number_type, column.categories, column.blank)
 
     def value(self, feature: int, code: float) -> Any:
         """What the user's table would hold for a code. scikit-learn's steps tell None from NaN."""
@@ -258,6 +258,8 @@ def show(value: Any) -> str:
 
 def printable(text: str) -> str:
     """Text with line breaks and terminal control codes spelled out."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

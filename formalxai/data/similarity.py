@@ -286,7 +286,7 @@ class Neighbourhood:
         return differs
 
     def condition(self, feature: int) -> str:
-        column, code = self.schema.columns[feature], self.instance[feature]
+        column, code = self.schema.columns[feature], float(self.instance[feature])
         text, bits = self.schema.show(feature, code), self.schema.bits(feature)
         return describe(column.name, self.operators.get(feature), column.value(code), text, bits)
 

@@ -46,7 +46,7 @@ class CachedOracle:
 
     def shrink_to_axp(self, fixed: Array, order: Array) -> Array:
         """Free features in this order, in place, wherever the rest still suffice."""
-        for j in order[fixed[order]].tolist():
+        for j in self.oracle.free_quickly(fixed, order[fixed[order]].tolist(), self.deadline):
             trial = fixed.copy()  # so that `fixed` is still sufficient if the time limit ends the query
             trial[j] = False
             if not any_avoids(self.cxps.lacking, trial) and self.ask(trial) is None:

@@ -1,6 +1,7 @@
 """A set of features that explains a prediction."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from formalxai.data.decimals import as_typed, exactly, grouped, readable, shortest_between
 from formalxai.data.forms import snapped
 from formalxai.data.schema import printable, show
-from formalxai.data.similarity import Bins, describe, interval
+from formalxai.data.similarity import Bins, Neighbourhood, describe, interval
 from formalxai.explanations.nearest import nearest_witness
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.space_words import space_in_words
@@ -45,24 +46,33 @@ class FeatureSet(tuple[int, ...]):
     cut_short: bool
     witness: Any
     kind: str | None
-    _rule: str
+    _words: Callable[[], str]
 
     def __new__(
         cls,
         positions: Iterable[int],
         names: Iterable[str] = (),
-        rule: str = "",
+        rule: str | Callable[[], str] = "",
         minimal: bool = True,
         witness: Any = None,
         kind: str | None = None,
     ) -> Self:
         self = super().__new__(cls, positions)
         vars(self).update(names=tuple(names), minimal=minimal, cut_short=not minimal)
-        vars(self).update(witness=witness, kind=kind, _rule=rule)
+        vars(self).update(witness=witness, kind=kind, _words=rule if callable(rule) else lambda: rule)
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A FeatureSet cannot be changed.")
+
+    @cached_property
+    def _rule(self) -> str:
+        """It is worded only once it is shown, since that can take as long as finding it."""
+        return self._words()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the words, and not the schema that they come from, which lists the categories of the data."""
+        return {name: value for name, value in vars(self).items() if name != "_words"} | {"_rule": self._rule}
 
     def __repr__(self) -> str:
         return self._rule + ("" if self.minimal else " (not proven minimal)")
@@ -102,10 +112,9 @@ def outcome_of(oracle: Oracle) -> str:
     )
 
 
-def fixed_condition(oracle: Oracle, feature: int) -> str:
+def fixed_condition(near: Neighbourhood, feature: int) -> str:
     """What it means that a feature is fixed. The range of a tolerance is rounded inward."""
-    near = oracle.near
-    low, own, high = (float(values[feature]) for values in (near.low, near.instance, near.high))
+    low, own, high = float(near.low[feature]), float(near.instance[feature]), float(near.high[feature])
     if not low < high or isinstance(near.operators[feature], Bins):
         return near.condition(feature)
     # Only the noise of adding the tolerance is given up, as in 0.30000000000000004.
@@ -118,8 +127,12 @@ def fixed_condition(oracle: Oracle, feature: int) -> str:
 
 
 def as_axp(oracle: Oracle, fixed: Array, *, minimal: bool = True) -> FeatureSet:
-    conditions = [fixed_condition(oracle, j) for j in np.flatnonzero(fixed).tolist()]
-    return _feature_set(oracle, fixed, "axp", implication(conditions, outcome_of(oracle)), minimal=minimal)
+    positions, near, outcome = np.flatnonzero(fixed).tolist(), oracle.near, outcome_of(oracle)
+
+    def words() -> str:
+        return implication([fixed_condition(near, j) for j in positions], outcome)
+
+    return _feature_set(oracle, fixed, "axp", words, minimal=minimal)
 
 
 def as_cxp(oracle: Oracle, free: Array, deadline: Deadline) -> FeatureSet:
@@ -132,17 +145,18 @@ def as_cxp(oracle: Oracle, free: Array, deadline: Deadline) -> FeatureSet:
     ]
     before, after = readable(oracle.prediction, unlike=prediction), readable(prediction, unlike=oracle.prediction)
     text = implication(changes, f"prediction can change from {before} to {after}")
-    return _feature_set(oracle, free, "cxp", text, witness=schema.row(point))
+    return _feature_set(oracle, free, "cxp", lambda: text, witness=schema.row(point))
 
 
 def as_list(oracle: Oracle, members: Array, kind: str) -> FeatureSet:
     names = ", ".join(oracle.feature_names[j] for j in np.flatnonzero(members))
-    return _feature_set(oracle, members, kind, f"{kind.capitalize()}: {names or 'none'}")
+    return _feature_set(oracle, members, kind, lambda: f"{kind.capitalize()}: {names or 'none'}")
 
 
 def _feature_set(
-    oracle: Oracle, members: Array, kind: str, text: str, *, minimal: bool = True, witness: Any = None
+    oracle: Oracle, members: Array, kind: str, words: Callable[[], str], *, minimal: bool = True, witness: Any = None
 ) -> FeatureSet:
-    positions = np.flatnonzero(members).tolist()
+    """The set must not keep the oracle alive, with all its tables. So `words` does without it."""
+    positions, space = np.flatnonzero(members).tolist(), space_of(oracle)
     names = [oracle.feature_names[j] for j in positions]
-    return FeatureSet(positions, names, printable(f"{text} ({space_of(oracle)})"), minimal, witness, kind)
+    return FeatureSet(positions, names, lambda: printable(f"{words()} ({space})"), minimal, witness, kind)

@@ -64,14 +64,24 @@ class HittingSets:
         return self.any(deadline)
 
 
-def explanations(cache: CachedOracle, *, minimal_cxps: bool = True) -> Iterator[tuple[bool, Array]]:
+class Unexplored:
+    """The sets that an enumeration has still to look at. With these, one that was given up can go on."""
+
+    def __init__(self, n_features: int) -> None:
+        self.seeds = HittingSets(n_features)
+        self.cxps = SetStore(n_features, capacity=sys.maxsize)  # trimming must see all, or a seed repeats
+
+
+def explanations(
+    cache: CachedOracle, *, minimal_cxps: bool = True, left: Unexplored | None = None
+) -> Iterator[tuple[bool, Array]]:
     """Every AXp and every CXp, each with whether it is an AXp.
 
     A minimal hitting set of the CXps found so far is either an AXp, with no shrinking to do, or misses another CXp.
     Without `minimal_cxps`, supersets of CXps come too, which spares the proofs of their minimality.
     """
-    seeds = HittingSets(cache.oracle.n_features)
-    every = SetStore(cache.oracle.n_features, capacity=sys.maxsize)  # trimming must see all, or a seed repeats
+    left = left or Unexplored(cache.oracle.n_features)
+    seeds, every = left.seeds, left.cxps
     while (fixed := seeds.any(cache.deadline)) is not None:
         trim_hitting_set(every.lacking, fixed)
         if (differs := cache.ask(fixed)) is None:

@@ -166,6 +166,11 @@ class Oracle(ABC):
         """The listed CXps that nuSHAP is taken on. A guided sample leaves some out, though never a relevant feature."""
         return self.listed_cxps()
 
+    def free_quickly(self, fixed: Array, features: list[int], deadline: Deadline) -> list[int]:
+        """Free some features in turn and in place, each if the rest still suffice, for as long as that is quick to
+        decide. Return those that are left."""
+        return features
+
     def pivot_finder(self, deadline: Deadline) -> PivotFinder | None:
         """A compiled way to find the pivots of many permutations."""
         return None

@@ -24,6 +24,7 @@ class PivotFinder(ABC):
     """
 
     is_shared: bool = True  # threads may use it at once
+    has_bounds: bool = False  # its `upper_bounds` are mostly the true pivots
 
     def upper_bounds(self, orders: Array, n_free: Array, deadline: Deadline) -> None:  # noqa: B027
         """Lower `n_free` as far as is cheap."""

@@ -65,9 +65,7 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
         return ensemble_form(model, schema)
 
     def heuristic_pivots(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> HeuristicPivotFinder:
-        oracle = TreeEngine(problem)
-        finder = cast(TreePivots | None, oracle.pivot_finder(deadline))
-        return LocalSearchFinder(finder) if finder is not None and finder.climbs else SearchingFinder(oracle)
+        return LocalSearchFinder(cast(TreePivots, TreeEngine(problem).pivot_finder(deadline)))
 
     def pairwise(self, model: TreeEnsemble, margin: int, rows: Array, references: Array) -> Scores:
         return pairwise_scores(model, margin, rows, references)

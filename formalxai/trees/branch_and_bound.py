@@ -51,7 +51,7 @@ _SAME, _SMALLER, _EMPTY = range(3)
 START = -1
 FREE, FIXED = 0, 1  # the state of a feature
 
-SLICE = 10_000  # microseconds of work between looks at the deadline
+_SLICE = 2_000  # microseconds of work between looks at the deadline
 _MOST_REJECTED = 10_000  # close calls that one search remembers
 # A forest's tree has many best leaves, so a cut that takes one of them away shows no loss, though it brings one nearer.
 # Counting it as two whole swings of a vote makes hard proofs two to five times shorter.
@@ -193,6 +193,24 @@ def search_up_to(
         _restrict(masks, stack, top + 1 - left_first, feature, cut + 1, high, allowed)
         top += 1
     return (PAUSED if top >= 0 else NONE), top, most
+
+
+@compiled
+def free_up_to(
+    masks: LeafMasks, root: Root, conflicts: ConflictTable, stack: Stack, fixed: Flags, features: Ints, most: int
+) -> tuple[int, int]:
+    """The deletion loop of an AXp, until a search is left open or `most` boxes are searched. Return the number of
+    features that it has decided, and that of boxes."""
+    total = 0
+    for k in range(len(features)):
+        fixed[features[k]] = False
+        status, _, boxes = search_up_to(masks, root, conflicts, stack, fixed, features[:0], START, False, most)
+        fixed[features[k]], total = status != NONE, total + boxes
+        if status != NONE and status != FOUND:
+            return k, total
+        if total >= most:
+            return k + 1, total
+    return len(features), total
 
 
 @inner
@@ -391,6 +409,13 @@ class ConflictSearch:
         self.stack = new_stack(width + 16, self._masks.rows.shape[1], width)
         self._box_cost = box_microseconds(self._masks)
 
+    def free_in_turn(self, fixed: Array, features: Array, patience: float, deadline: Deadline) -> int:
+        """Free each feature, in place, if the goal stays out of reach. Return how many are decided in so much work."""
+        most = 1 + int(patience / self._box_cost)
+        n_decided, boxes = free_up_to(self._masks, self.root, self.conflicts, self.stack, fixed, features, most)
+        deadline.spend(boxes * self._box_cost)
+        return n_decided
+
     def run(
         self,
         fixed: Array,
@@ -403,7 +428,7 @@ class ConflictSearch:
 
         A `listener` is given the top of the stack after every single box.
         """
-        most = 1 if listener else 1 + int(min(patience, SLICE) / self._box_cost)
+        most = 1 if listener else 1 + int(min(patience, _SLICE) / self._box_cost)
         status, top, asked = NONE, START, set[bytes]()
         while patience > 0:
             status, top, boxes = search_up_to(

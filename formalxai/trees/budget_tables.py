@@ -18,7 +18,7 @@ from formalxai.runtime.compiling import inline, inner
 from formalxai.runtime.records import record
 from formalxai.trees.cells import Grid
 from formalxai.trees.ensemble import LeafGaps
-from formalxai.trees.nodes import Nodes, directions
+from formalxai.trees.nodes import Nodes, depths_of, directions
 
 PRICE, CHANGES = 0, 1  # the two things that a point spends, each of which has a limit
 
@@ -177,12 +177,8 @@ def _twins(grid: Grid) -> Array:
     import pandas as pd
 
     nodes = grid.model.nodes
-    depths, level = np.zeros(len(nodes.left), np.int64), nodes.roots
-    while len(level := level[nodes.left[level] >= 0]):
-        parents, level = np.tile(level, 2), np.append(nodes.left[level], nodes.right[level])
-        depths[level] = depths[parents] + 1
     kinds = 2 * grid.model.tree_of + (nodes.left < 0)
-    for part in (depths, grid.cells.cut, 4 * (nodes.members_at + 1) + 2 * nodes.nan_left + nodes.band_left):
+    for part in (depths_of(nodes), grid.cells.cut, 4 * (nodes.members_at + 1) + 2 * nodes.nan_left + nodes.band_left):
         kinds = pd.factorize(kinds * (part.max() + 1) + part)[0]
     return np.asarray(np.unique(kinds, return_index=True)[1][kinds])
 

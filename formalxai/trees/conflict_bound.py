@@ -22,9 +22,10 @@ from formalxai.runtime.arrays import (
     Int32Matrix,
     Int32s,
     Uint32s,
+    Words,
 )
 from formalxai.runtime.compiling import inline, inner
-from formalxai.runtime.instructions import bit, trailing_zeros
+from formalxai.runtime.instructions import ZERO, bit, signed, trailing_zeros
 from formalxai.runtime.records import record
 from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks
 
@@ -34,6 +35,7 @@ FIRST, LAST = 0, 1  # the ends of a range of cells
 # in the high half, negated for MORE so that the most extreme sorts first, and the tree in the low half. Its loss is
 # what the tree loses at least where it is false. Only a proof reads, and clears, the cost that has been shifted on it.
 _LITERAL = np.dtype([("key", np.int64), ("loss", np.float64), ("shifted", np.float64)], align=True)
+_BLOCK, _HALF = 8, np.uint64(32)
 _TREE = (1 << 32) - 1
 
 
@@ -48,6 +50,7 @@ class ConflictTable(NamedTuple):
     ceiling: Int32s  # and their lowest last cell
     counts: Int32Matrix  # (2, features): how many leaves want more than another allows, and how many less
     literals: Annotated[Array, _LITERAL, 3]  # (2, features, trees): those leaves, the most extreme first
+    entries: Words  # the needs of the best leaves that some cell of the box does not meet
 
 
 def new_conflict_table(trees: int, features: int) -> ConflictTable:
@@ -59,6 +62,7 @@ def new_conflict_table(trees: int, features: int) -> ConflictTable:
         np.empty(features, np.int32),
         np.empty((2, features), np.int32),
         np.zeros((2, features, trees), _LITERAL),
+        np.empty(trees * features + _BLOCK, np.uint64),
     )
 
 
@@ -113,36 +117,52 @@ def find_conflicts(masks: LeafMasks, conflicts: ConflictTable, box: Array, n_ope
     for feature in range(len(floor)):
         floor[feature], ceiling[feature] = box[FIRST, feature], box[LAST, feature]
         conflicts.counts[MORE, feature] = conflicts.counts[LESS, feature] = 0
+    # None of these loops has a branch that depends on the data: guessing those wrong would take most of the time.
+    entries, n_entries = conflicts.entries, ZERO
     for tree in conflicts.open_trees[:n_open]:
         slot = conflicts.best[tree]
-        for k in range(needs_at[slot], needs_at[slot + np.uint32(1)]):
-            j = np.uint32(needs[k]["feature"])
-            floor[j], ceiling[j] = max(floor[j], needs[k]["first"]), min(ceiling[j], needs[k]["last"])
-    for tree in conflicts.open_trees[:n_open]:
-        slot = conflicts.best[tree]
-        for k in range(needs_at[slot], needs_at[slot + np.uint32(1)]):
-            j = np.uint32(needs[k]["feature"])
-            if (needs[k]["first"] > ceiling[j]) | (needs[k]["last"] < floor[j]) and box[LAST, j] < masks.special[j]:
-                if needs[k]["first"] > ceiling[j]:
-                    _insert(conflicts, MORE, j, -np.int64(needs[k]["first"]) << 32 | np.int64(tree))
-                if needs[k]["last"] < floor[j]:
-                    _insert(conflicts, LESS, j, np.int64(needs[k]["last"]) << 32 | np.int64(tree))
+        first, count = np.uint64(needs_at[slot]), np.uint64(needs_at[slot + np.uint32(1)] - needs_at[slot])
+        for k in range(_BLOCK):
+            entries[n_entries + np.uint64(k)] = (first + np.uint64(k)) << _HALF | np.uint64(tree)
+        for k in range(_BLOCK, signed(count)):
+            entries[n_entries + np.uint64(k)] = (first + np.uint64(k)) << _HALF | np.uint64(tree)
+        n_entries += count
+    n_unmet = ZERO
+    for entry in entries[:n_entries]:
+        need = needs[entry >> _HALF]
+        j = np.uint32(need["feature"])
+        entries[n_unmet] = entry
+        n_unmet += np.uint64((need["first"] > box[FIRST, j]) | (need["last"] < box[LAST, j]))
+    for entry in entries[:n_unmet]:
+        need = needs[entry >> _HALF]
+        j = np.uint32(need["feature"])
+        floor[j], ceiling[j] = max(floor[j], need["first"]), min(ceiling[j], need["last"])
+    for entry in entries[:n_unmet]:
+        need, tree = needs[entry >> _HALF], signed(entry) & _TREE
+        j = np.uint32(need["feature"])
+        is_ordered = box[LAST, j] < masks.special[j]
+        conflicts.literals[MORE, j, np.uint32(conflicts.counts[MORE, j])]["key"] = -signed(need["first"]) << 32 | tree
+        conflicts.literals[LESS, j, np.uint32(conflicts.counts[LESS, j])]["key"] = signed(need["last"]) << 32 | tree
+        conflicts.counts[MORE, j] += (need["first"] > ceiling[j]) & is_ordered
+        conflicts.counts[LESS, j] += (need["last"] < floor[j]) & is_ordered
 
 
 @inline
-def _insert(conflicts: ConflictTable, which: int, feature: np.uint32, literal: np.int64) -> None:
-    literals, position = conflicts.literals[which, feature], np.uint64(conflicts.counts[which, feature])
-    conflicts.counts[which, feature] += 1
-    while position > 0 and literals[position - np.uint64(1)]["key"] > literal:
-        literals[position]["key"] = literals[position - np.uint64(1)]["key"]
-        position -= np.uint64(1)
-    literals[position]["key"] = literal
+def _sort(literals: Array, count: int) -> None:
+    """An insertion sort that goes all the way down, with no branch."""
+    for k in range(1, count):
+        key = literals[np.uint64(k)]["key"]
+        for position in range(k):
+            other = literals[np.uint64(position)]["key"]
+            literals[np.uint64(position)]["key"], key = min(key, other), max(key, other)
+        literals[np.uint64(k)]["key"] = key
 
 
 @inner
 def shift_costs(masks: LeafMasks, conflicts: ConflictTable, mask: Array, feature: int) -> float:
     """Pair a feature's clashing literals, the most extreme first. Return what comes off the bound."""
     for which in range(2):
+        _sort(conflicts.literals[which, feature], conflicts.counts[which, feature])
         for k in range(conflicts.counts[which, feature]):
             literal = conflicts.literals[which, feature, k]["key"]
             tree, cell = literal & _TREE, literal >> 32

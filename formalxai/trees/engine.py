@@ -5,10 +5,11 @@
 - The Lagrangian bound (`lagrangian_bound.py`) costs hundreds, and is far tighter. It handles budgets and several goals
   at once, and takes over a query on very many boosted trees that stays open.
 
-Either can write its proof as it goes (`proofs.py`).
+Either can write its proof as it goes (`proofs.py`). Beside a long search, annealing looks for a counterexample.
 """
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -30,12 +31,13 @@ from formalxai.runtime.bitsets import minimal
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.memo import Memo
 from formalxai.runtime.precompiling import compile_ahead
-from formalxai.trees.branch_and_bound import SLICE, ConflictSearch, PreparedGoal, prepare
+from formalxai.trees.annealing import annealed
+from formalxai.trees.branch_and_bound import ConflictSearch, PreparedGoal, prepare
 from formalxai.trees.budget_tables import choices_of, forest_of, free_choices
 from formalxai.trees.cells import GridOracle
 from formalxai.trees.ensemble import TreeEnsemble
 from formalxai.trees.lagrangian_search import LagrangianSearch, search_within
-from formalxai.trees.leaf_masks import gaps_for, masks_for, masks_of
+from formalxai.trees.leaf_masks import LeafMasks, gaps_for, masks_for, masks_of
 from formalxai.trees.local_search import lower_by_local_search, settle_at_home
 from formalxai.trees.nearest import gaps_in_cells, nearest_in_trees
 from formalxai.trees.paths import leading_cells, leaf_of_entries, masses, paths_of
@@ -44,13 +46,12 @@ from formalxai.trees.proofs import logged_conflict_search, logged_lagrangian
 from formalxai.trees.restriction import restriction
 
 # A search takes the tables of the whole ensemble, or builds those of the part that its region reaches.
-SMALL_NODES = 50_000  # up to here, always the whole
-LARGE_NODES = 400_000  # up to here, the whole for a moment first; beyond it, only for a region that reaches much of it
+SMALL_NODES = 50_000  # up to here, the whole for a while first
+LARGE_NODES = 400_000  # up to here, for a moment; beyond it, only for a region that reaches much of it
 HUGE_NODES = 2_000_000  # beyond this the whole takes too much memory, and such a region is halved instead
-_MOMENT = 1_000  # microseconds
+_WHILE, _MOMENT = 5_000, 300  # microseconds
 _FEW_LEAVES = 4_000  # a part that is quick to build
 _MANY_LEAVES = 200_000
-_NEARLY_ALL = 0.8  # of the free features: with so many, the region itself is hardly dearer
 
 
 # On very many boosted trees, a search that is not done in so many microseconds gives way to one with a tighter bound.
@@ -80,12 +81,14 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
         self._column_order = np.arange(self.n_features)
         self._n_nodes = len(model.values)
         self._is_small = self._n_nodes <= SMALL_NODES and not self._has_many_trees
+        self._patience = _WHILE if self._is_small else _MOMENT
         self._prepared = Memo()
         self._own_searches: dict[Goal, ConflictSearch] | None = None
+        self._last_sufficient: Array | None = None
 
     def for_query(self) -> Self:
         own = copy.copy(super().for_query())
-        own._own_searches = {}
+        own._own_searches, own._last_sufficient = {}, None
         return own
 
     def search(self, query: Query, deadline: Deadline, log: ProofLog | None) -> Search:
@@ -117,10 +120,29 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
 
     def find_cells(self, fixed: Array, deadline: Deadline, order: Array | None) -> Array | None:
         order = self._column_order if order is None else order
-        return self.grid.decide(self._when_fixed(fixed, order, deadline), deadline)
+        chosen = self.grid.decide(self._when_fixed(fixed, order, deadline), deadline)
+        if chosen is None and self._own_searches is not None:
+            self._last_sufficient = fixed.copy()
+        return chosen
 
     def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
         return self.grid.decide(self._inside(self.problem.goals, allowed, deadline), deadline)
+
+    def free_quickly(self, fixed: Array, features: list[int], deadline: Deadline) -> list[int]:
+        if self._n_nodes > LARGE_NODES:
+            return features
+        searches, left = [self._whole_search(goal, deadline) for goal in self.problem.goals], np.array(features, int)
+        while len(left) and searches:
+            deadline.check()
+            trial, some = fixed.copy(), left if len(searches) == 1 else left[:1]  # every goal has a say in a feature
+            for search in searches:
+                trial[some] = True
+                if not (n_decided := search.free_in_turn(trial, some, self._patience, deadline)):
+                    return list(left.tolist())
+                if trial[some[0]]:
+                    break
+            fixed[:], left = trial, left[n_decided:]
+        return list(left.tolist())
 
     def nearest(self, request: Request, progress: Progress, deadline: Deadline) -> None:
         nearest_in_trees(self.grid, request, progress, deadline)
@@ -129,12 +151,10 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
         return gaps_in_cells(self.grid, request, space, point, total, deadline)
 
     def pivot_finder(self, deadline: Deadline) -> PivotFinder | None:
-        if self._n_nodes > LARGE_NODES:
-            return None
         shared = copy.copy(self)
-        shared._own_searches = None
-        searches = [self._prepare_whole(goal, deadline) for goal in self.problem.goals]
-        return TreePivots.of(shared, searches, SLICE if self._is_small else _MOMENT, deadline)
+        shared._own_searches = shared._last_sufficient = None
+        searches = [self._prepare_whole(goal, deadline) for goal in self.problem.goals if self._n_nodes <= LARGE_NODES]
+        return TreePivots.of(shared, searches, self._patience, deadline)
 
     def plateaus(self, feature: int) -> tuple[Array, Array]:
         cells = self.grid.cells
@@ -144,26 +164,34 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
     def _when_fixed(self, fixed: Array, order: Array, deadline: Deadline) -> Search:
         goals = self.problem.goals
         if self._n_nodes <= LARGE_NODES:
-            goals, patience = [], np.inf if self._is_small else _MOMENT
+            goals = []
             for goal in self.problem.goals:
-                if not (yield from self._whole_search(goal, deadline).run(fixed, order, deadline, patience)):
+                if not (yield from self._whole_search(goal, deadline).run(fixed, order, deadline, self._patience)):
                     goals.append(goal)
         if goals:
-            yield from self._nearby(goals, fixed, order, deadline)
-            yield from self._in_restriction(goals, self._fixing(fixed, order), deadline)
+            yield from self._in_restriction(goals, self._still_open(fixed, order), deadline)
+
+    def _still_open(self, fixed: Array, order: Array) -> _Where:
+        """If all but one of some sufficient features are fixed, a counterexample must move that one."""
+        grid, region = self.grid, self.grid.cells_when(fixed)
+        if self._last_sufficient is not None and (freed := self._last_sufficient & ~fixed).sum() == 1:
+            is_own = freed[grid.cells.feature]
+            if (is_away := is_own & region & ~grid.allowed.if_fixed).any():
+                region = np.where(is_own, is_away, region)
+                return _Where(region, np.where(is_own, is_away, grid.allowed.if_fixed), fixed | freed, order)
+        return _Where(region, grid.allowed.if_fixed, fixed, order)
 
     def _inside(self, goals: Sequence[Goal], region: Array, deadline: Deadline) -> Search:
         """The region takes the place of what a fixed feature allows. Every feature is fixed, and none is sent home."""
         where = _Where(region, if_fixed=region, fixed=np.ones(self.n_features, bool), order=self._column_order[:0])
-        if not self._is_small:
-            yield from self._in_restriction(goals, where, deadline)
-            return
+        left = []
         for goal in goals:
-            search = ConflictSearch(prepare(self.grid, goal, *masks_for(self.grid, goal, deadline), region, region))
-            yield from search.run(where.fixed, where.order, deadline)
-
-    def _fixing(self, fixed: Array, order: Array) -> _Where:
-        return _Where(self.grid.cells_when(fixed), self.grid.allowed.if_fixed, fixed, order)
+            if self._is_small:
+                prepared = prepare(self.grid, goal, *masks_for(self.grid, goal, deadline), region, region)
+                if (yield from ConflictSearch(prepared).run(where.fixed, where.order, deadline, self._patience)):
+                    continue
+            left.append(goal)
+        yield from self._in_restriction(left, where, deadline)
 
     def _prepare_whole(self, goal: Goal, deadline: Deadline) -> PreparedGoal:
         def build() -> PreparedGoal:
@@ -177,26 +205,11 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
             searches[goal] = ConflictSearch(self._prepare_whole(goal, deadline))
         return searches[goal]
 
-    def _nearby(self, goals: list[Goal], fixed: Array, order: Array, deadline: Deadline) -> Search:
-        """A region that reaches many leaves is costly to build and to search, and mostly has a counterexample that
-        moves few features. So first free only the last few in `order`, and then ever more."""
-        free = order[~fixed[order]]
-        trees = gaps_for(self.grid, goals[0]).trees
-        if restriction(self.grid.model, trees, self.grid.cells_when(fixed), _FEW_LEAVES, deadline) is not None:
-            return
-        size = 2
-        while size < _NEARLY_ALL * len(free):
-            more_fixed = fixed.copy()
-            more_fixed[free[:-size]] = True
-            yield from self._in_restriction(goals, self._fixing(more_fixed, order), deadline, patience=SLICE)
-            size += (size + 1) // 2
-
-    def _in_restriction(
-        self, goals: Sequence[Goal], where: _Where, deadline: Deadline, patience: float = np.inf
-    ) -> Search:
-        """Search the part of the trees that the region reaches. With a finite `patience`, points may be left out."""
+    def _in_restriction(self, goals: Sequence[Goal], where: _Where, deadline: Deadline) -> Search:
+        """Search the part of the trees that the region reaches. Annealing gets a share of the work, and goes first
+        where that part is costly to build, since so large a region mostly has a counterexample."""
         grid, model = self.grid, self.grid.model
-        region, if_fixed, fixed, order = where
+        attempts = {goal: annealed(grid, goal, where.region, where.order, deadline) for goal in goals}
         most_leaves = min(self._n_nodes // 8, _MANY_LEAVES)  # a quarter of all leaves; beyond, a part saves little
         most_leaves = max(most_leaves, len(model.tree_margin))  # one point reaches so many, so halving comes to an end
         part = trees = None
@@ -204,24 +217,27 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
             gaps = gaps_for(grid, goal)
             if trees is None or not np.array_equal(trees, gaps.trees):
                 trees = gaps.trees
-                part = restriction(model, trees, region, most_leaves, deadline)
+                if (part := restriction(model, trees, where.region, min(_FEW_LEAVES, most_leaves), deadline)) is None:
+                    yield from map(next, attempts.values())
+                    part = restriction(model, trees, where.region, most_leaves, deadline)
             if part is None and self._n_nodes > HUGE_NODES:
-                yield from self._in_halves(goals, region, deadline) if patience == np.inf else ()
+                yield from self._in_halves(goals, where.region, deadline)
                 return
-            if part is None:
-                masks = masks_for(grid, goal, deadline)[0]
-            elif part.best_sum(gaps.upper) < goal.low - gaps.base:
-                continue  # not even the best leaves are enough
-            else:
-                masks = masks_of(model.nodes, part, gaps, deadline)
-            search = ConflictSearch(prepare(grid, goal, masks, gaps.base, region, if_fixed))
-            if not self._has_many_trees or patience < np.inf:
-                yield from search.run(fixed, order, deadline, patience)
-            elif not (yield from search.run(fixed, order, deadline, _PATIENCE_WITH_MANY_TREES)):
-                # Very many small trees, such as CatBoost's, pull each feature both ways. The tighter bound then proves
-                # in a fraction of a second what the other cannot in a minute.
-                tighter = LagrangianSearch(forest_of(grid, (goal,), None), free_choices(grid, region), goal)
-                yield from tighter.run(lambda: np.full(2, self.n_features + 1.0), deadline)
+            if part is None or part.best_sum(gaps.upper) >= goal.low - gaps.base:
+                masks = masks_of(model.nodes, part, gaps, deadline) if part else masks_for(grid, goal, deadline)[0]
+                for count, step in enumerate(self._proof(goal, masks, where, deadline), 1):
+                    yield step
+                    if math.isqrt(count) ** 2 == count:  # ever more seldom, as a counterexample grows less likely
+                        yield next(attempts[goal])
+
+    def _proof(self, goal: Goal, masks: LeafMasks, where: _Where, deadline: Deadline) -> Search:
+        grid, patience = self.grid, _PATIENCE_WITH_MANY_TREES if self._has_many_trees else np.inf
+        search = ConflictSearch(prepare(grid, goal, masks, gaps_for(grid, goal).base, where.region, where.if_fixed))
+        if not (yield from search.run(where.fixed, where.order, deadline, patience)):
+            # Very many small trees, such as CatBoost's, pull each feature both ways. The tighter bound then proves
+            # in a fraction of a second what the other cannot in a minute.
+            tighter = LagrangianSearch(forest_of(grid, (goal,), None), free_choices(grid, where.region), goal)
+            yield from tighter.run(lambda: np.full(2, self.n_features + 1.0), deadline)
 
     def _in_halves(self, goals: Sequence[Goal], region: Array, deadline: Deadline) -> Search:
         """Halve the cells of the feature that is tested most, among those that have several."""
@@ -262,6 +278,9 @@ class SingleTreeEngine(ListingOracle, TreeEngine):
     def find_cells_in(self, allowed: Array, deadline: Deadline) -> Array | None:
         wanted = self._wanted_leaves(allowed)
         return self._cells_to(int(wanted.argmax()), allowed) if wanted.any() else None
+
+    def free_quickly(self, fixed: Array, features: list[int], deadline: Deadline) -> list[int]:
+        return features  # its list answers as quickly
 
     def pivot_finder(self, deadline: Deadline) -> None:
         """Pivots are counted on the listed CXps."""

@@ -26,6 +26,7 @@ import numpy as np
 from formalxai.models.rounding import slack_of_relaxation
 from formalxai.runtime.arrays import (
     Array,
+    FloatMatrix,
     Floats,
     Ints,
 )
@@ -47,9 +48,9 @@ from formalxai.trees.budget_tables import CHANGES, PRICE, Choices, Forest
 
 WEIGHTS = 2  # in `of_constraint`, after the μ of the price and of the changes, come the goals' weights
 
-# These bear on the speed alone, and halving or doubling one changes little.
-_MOMENTUM, _MEMORY = 0.6, 0.9  # how much is kept, at each step, of the direction and of the options' shares
-_FIRST_LENGTH, _SHORTENING, _PATIENCE = 0.8, 0.7, 5  # steps shorten when so many in a row have not helped
+# These bear on the speed alone. Polyak's steps diverge from a length of 2 on.
+_MOMENTUM, _MEMORY = 0.7, 0.9  # how much is kept, at each step, of the direction and of the options' shares
+_FIRST_LENGTH, _SHORTENING, _PATIENCE = 1.4, 0.7, 5  # steps shorten when so many in a row have not helped
 _OVERSHOOT = 0.001  # a step aims this share of the forest's span below 0
 _LIMIT_PACE, _WEIGHT_PACE = 2.0, 20.0  # how fast μ and the weights move, beside λ
 
@@ -74,6 +75,7 @@ class Multipliers(NamedTuple):
     feature_term: Floats  # by option, with one more for the end
     chosen: Ints  # by feature, its best option
     share: Floats  # by option, how often it was the best of late
+    at_stake: FloatMatrix  # (left or right, options): scratch space for choosing a cut
     rounding: float  # the error of the bound, as a share of the size of its sums
 
 
@@ -95,6 +97,7 @@ def new_multipliers(forest: Forest, choices: Choices) -> Multipliers:
         feature_term=np.empty(cells + 1),
         chosen=np.empty(len(choices.special), np.int64),
         share=np.empty(cells),
+        at_stake=np.empty((2, cells)),
         rounding=slack_of_relaxation(nodes + cells + goals),
     )
 

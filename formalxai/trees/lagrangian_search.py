@@ -51,6 +51,7 @@ BEFORE, AFFORDED = 0, 1
 _WORK_BETWEEN_PAUSES = 400_000
 SLICE_MICROSECONDS = 4_000  # about what that takes
 _SAVED_MULTIPLIERS = 1 << 20
+_LEAST_SHARE, _ONE_SIDED = 0.1, 0.01  # so that a cut has some score without wavering, or with λ on one side alone
 _FIRST_STEPS, _STEPS = 100, 30  # of the relaxation: from multipliers of 0, and from those of the box before
 
 
@@ -190,15 +191,23 @@ def _judge(forest: Forest, choices: Choices, chosen: Array, forks: Forks) -> int
 
 @inner
 def _choose(forest: Forest, restricted: RestrictedEnsemble, multipliers: Multipliers) -> tuple[int, bool]:
-    """The branching node: where the relaxation wavers most, weighed by its λ. Also whether it leans to the left."""
-    share, at_issue = multipliers.share, multipliers.feature_term
-    for j in range(len(multipliers.chosen)):
-        for option in range(restricted.option_start[j] + 1, restricted.option_special[j]):
-            share[option] += share[option - 1]
+    """The branching node, and whether the relaxation leans to its left.
+
+    Each half of a cut takes from the trees the sides that lie in the other half. The best cut is one at which the
+    relaxation wavers, and at which both halves take sides of much λ.
+    """
+    share, lefts_up_to, rights_from = multipliers.share, multipliers.at_stake[0], multipliers.at_stake[1]
     for option in range(restricted.counts[OPTIONS]):
-        at_issue[option] = 1e-9 * forest.span
+        lefts_up_to[option] = rights_from[option] = 1e-9 * forest.span
     for test in range(restricted.counts[TESTS]):
-        at_issue[_place(restricted, test)] += multipliers.of_side[2 * test] + multipliers.of_side[2 * test + 1]
+        lefts_up_to[_place(restricted, test)] += multipliers.of_side[2 * test]
+        rights_from[_place(restricted, test)] += multipliers.of_side[2 * test + 1]
+    for j in range(len(multipliers.chosen)):
+        first, special = restricted.option_start[j], restricted.option_special[j]
+        for option in range(first + 1, special):
+            share[option] += share[option - 1]
+            lefts_up_to[option] += lefts_up_to[option - 1]
+            rights_from[first + special - 1 - option] += rights_from[first + special - option]
     best, best_score, left_first = 0, -1.0, True
     for test in range(restricted.counts[TESTS]):
         j, cut = restricted.test_feature[test], restricted.test_cut[test]
@@ -210,7 +219,9 @@ def _choose(forest: Forest, restricted: RestrictedEnsemble, multipliers: Multipl
                 left += share[option]
             else:
                 right += share[option]
-        score = (left + 0.01) * (right + 0.01) * at_issue[_place(restricted, test)]
+        of_lefts, of_rights = lefts_up_to[_place(restricted, test)], rights_from[_place(restricted, test)]
+        at_stake = np.sqrt((of_lefts + _ONE_SIDED * of_rights) * (of_rights + _ONE_SIDED * of_lefts))
+        score = (left + _LEAST_SHARE) * (right + _LEAST_SHARE) * at_stake
         if score > best_score:
             best, best_score, left_first = test, score, left > right
     return restricted.test_node[best], left_first

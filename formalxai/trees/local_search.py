@@ -27,6 +27,7 @@ from formalxai.runtime.arrays import (
     Words,
 )
 from formalxai.runtime.compiling import compiled, inline, inner
+from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.instructions import ONE, ZERO, signed, trailing_zeros
 from formalxai.runtime.records import record
 from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks, copy_mask, keep_side
@@ -34,8 +35,12 @@ from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks, copy_mask, keep_s
 DIGITS = 7
 MOST_FEATURES_ON_A_PATH = 2**DIGITS - 1
 _SEVERAL = DIGITS  # after a word's digits: the leaves whose count is 2 or more
+SLICE = 20_000  # microseconds between looks at the deadline
+SELDOM = 0.01  # a share of the draws that may be left to the proofs, for each goal
 _MOST_SWEEPS = 4
-_HOPEFUL = 0.65  # the share of the way from the instance to the goal after which a point is worth more work
+_RESTARTS = (0, 1, 4, 12)
+_FEWEST_VOTES = 4  # for a feature's usual cell
+HOPEFUL = 0.65  # the share of the way from the instance to the goal after which a point is worth more work
 
 
 @record
@@ -232,13 +237,46 @@ class LocalSearch(NamedTuple):
     hopeful: float
     high: float  # the gap from which the prediction certainly changes
     solo: Floats  # by feature, what it gains when it moves alone
+    has_rivals: bool  # other goals, which are met in many draws before this one could be
     least_solo: float  # a draw is skipped if the `solo` of its free features add up to less
     usual: Int32s  # by feature, the cell to put it in when it is freed, or -1 for its best at that moment
     restarts: Int32Matrix  # (restarts, features): cells to try when the ascent is stuck
     move_microseconds: float
 
+    def lower(self, orders: Array, n_free: Array, cells: Array, deadline: Deadline) -> None:
+        """For each order, lower `n_free` to as few of its first features as are found to change the prediction.
 
-def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: float) -> LocalSearch:
+        If `cells` has rows, each counterexample goes there.
+        """
+        climber, done = Point(*(array.copy() for array in self.home)), 0  # it is back at home after each draw
+        while done < len(orders):
+            deadline.check()
+            most = int(SLICE / self.move_microseconds)
+            done, moves = lower_by_local_search(self, climber, orders, n_free, cells, done, most)
+            deadline.spend(moves * self.move_microseconds)
+
+    def efforts(self, orders: Array, n_free: Array, deadline: Deadline) -> list["LocalSearch"]:
+        """Ever more thorough searches, tuned on some draws with their true pivots.
+
+        Each feature starts in the cell that it usually ends in. Restarts come from the cells of the counterexamples.
+        """
+        home, start = self.home.cells.astype(np.int32), np.minimum(n_free + 2, orders.shape[1])
+        reached, cells = start.copy(), np.tile(home, (len(orders), 1))
+        self.lower(orders, reached, cells, deadline)
+        was_free = (np.argsort(orders, axis=1) < reached[:, None]) & (reached < start)[:, None]
+        usual, restarts, rng = self.usual.copy(), np.tile(home, (_RESTARTS[-1], 1)), np.random.default_rng(0)
+        for feature in np.flatnonzero(was_free.sum(axis=0) >= _FEWEST_VOTES).tolist():
+            own = cells[was_free[:, feature], feature]
+            usual[feature] = np.bincount(own).argmax()
+            if len(moved := own[own != home[feature]]):
+                restarts[:, feature] = moved[rng.integers(len(moved), size=len(restarts))]
+                restarts[0, feature] = np.bincount(moved).argmax()
+        promises = np.cumsum(self.solo[orders], axis=1)[np.arange(len(orders)), reached - 1][reached < start]
+        least = float(np.quantile(promises, SELDOM)) if len(promises) and self.has_rivals else -np.inf
+        return [self._replace(usual=usual, least_solo=least, restarts=restarts[:count]) for count in _RESTARTS]
+
+
+def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: float, has_rivals: bool) -> LocalSearch:
     point, climber = (_nowhere(len(home), steps.masks.rows.shape[1]) for _ in range(2))
     local = LocalSearch(
         steps=steps,
@@ -249,13 +287,14 @@ def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: f
         hopeful=np.nan,
         high=float(high),
         solo=np.zeros(len(home)),
+        has_rivals=has_rivals,
         least_solo=-np.inf,
         usual=np.full(len(home), -1, np.int32),
         restarts=np.empty((0, len(home)), np.int32),
         move_microseconds=0.12 + len(steps.cell) / len(home) / 200,
     )
     gap = settle_at_home(local, home, climber)
-    return local._replace(gap_at_home=gap, hopeful=gap + _HOPEFUL * (high - gap))
+    return local._replace(gap_at_home=gap, hopeful=gap + HOPEFUL * (high - gap))
 
 
 @compiled
@@ -271,11 +310,6 @@ def settle_at_home(local: LocalSearch, home: Int32s, climber: Point) -> float:
     return gap_at(local.steps, local.home)
 
 
-def new_climber(home: Point) -> Point:
-    """A point to move about. It is back at home after each draw."""
-    return Point(*(array.copy() for array in home))
-
-
 @compiled
 def lower_by_local_search(
     local: LocalSearch,
@@ -286,11 +320,7 @@ def lower_by_local_search(
     first: int,
     most: int,
 ) -> tuple[int, int]:
-    """For each order, lower `n_free` to as few of its first features as are found to change the prediction.
-
-    If `cells` has rows, each counterexample goes there. Start at draw `first`, and stop after about `most` moves.
-    Return the next draw, and the number of moves.
-    """
+    """From draw `first` on, for about `most` moves. Return the next draw, and the number of moves."""
     moves = 0
     for draw in range(first, len(orders)):
         if moves >= most:

@@ -85,6 +85,14 @@ def add_leaves(leaves: IntMatrix, values: FloatMatrix, tree_margin: Ints, margin
                 margins[row, tree_margin[tree] + column] += values[leaves[row, tree], column]
 
 
+def depths_of(nodes: Nodes) -> Array:
+    depths, level, depth = np.zeros(len(nodes.left), np.int64), nodes.roots, 0
+    while len(level := level[nodes.left[level] >= 0]):
+        level, depth = np.append(nodes.left[level], nodes.right[level]), depth + 1
+        depths[level] = depth
+    return depths
+
+
 def parents_of(nodes: Nodes) -> Array:
     parent, inner = np.full(len(nodes.left), -1), np.flatnonzero(nodes.left >= 0)
     parent[nodes.left[inner]] = parent[nodes.right[inner]] = inner

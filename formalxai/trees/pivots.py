@@ -20,6 +20,7 @@ from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
 from formalxai.runtime.instructions import signed
 from formalxai.runtime.records import record
+from formalxai.trees.annealing import Annealing, annealing_in
 from formalxai.trees.branch_and_bound import (
     FIXED,
     FOUND,
@@ -38,21 +39,20 @@ from formalxai.trees.conflict_bound import ConflictTable, new_conflict_table
 from formalxai.trees.leaf_masks import LeafMasks
 from formalxai.trees.local_search import (
     MOST_FEATURES_ON_A_PATH,
+    SELDOM,
+    SLICE,
     LocalSearch,
     local_search_from,
-    lower_by_local_search,
-    new_climber,
     steps_of,
 )
 
-_SLICE = 20_000  # microseconds between looks at the deadline
-_SELDOM = 0.01  # a share of the draws that may be left to the search, for each goal
-_MOST_RESTARTS = 12
-_FEWEST_VOTES = 4
+_MOST_WORDS_OF_A_TREE = 2.5  # on average. With more, walking a tree is quicker than going over all its leaves
+_VARIANCE_OF_A_MISS = 5.0  # about what a miss of local search adds to a score's variance, in draws
 _DRAWS_TO_TUNE = 128
+_NO_CELLS = np.empty((0, 0), np.int32)
 
 # In microseconds of work:
-_RESTARTS = 150  # what they may add to a draw
+_WORTH_OF_A_HIT = 1_000  # to a guided sample, in place of what a proof takes
 _PATIENCE, _PATIENCE_AFTER_CLIMBING = 100_000, 2_000  # with one search
 _LEAST_SEARCHING = 10_000  # after each batch of climbs
 _LOOK_UP, _SET_UP = 20, 100  # of a search
@@ -61,40 +61,43 @@ _LOOK_UP, _SET_UP = 20, 100  # of a search
 @dataclass(frozen=True)
 class TreePivots(PivotFinder):
     oracle: GridOracle
-    searches: Sequence[PreparedGoal]
-    climbs: Sequence[LocalSearch]
+    searches: Sequence[PreparedGoal]  # on the whole ensemble. Without them, the oracle takes every draw
+    climbs: Sequence[LocalSearch | Annealing]
     patience: float  # microseconds of one search, after which the oracle takes the draw over
+
+    has_bounds = True
 
     @classmethod
     def of(cls, oracle: GridOracle, searches: Sequence[PreparedGoal], patience: float, deadline: Deadline) -> Self:
-        grid, climbs = oracle.grid, []
-        for goal, masks, root in searches:
+        grid, goals, climbs = oracle.grid, oracle.problem.goals, list[LocalSearch | Annealing]()
+        if not searches or not all(_is_shallow(search.masks) for search in searches):
+            climbs += [annealing_in(grid, goal, grid.allowed.if_free, grid.home) for goal in goals]
+        for goal, masks, root in [] if climbs else searches:
             deadline.check()
-            if np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH:
-                build = partial(steps_of, masks, grid.cells.start)
-                steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda s: 6 * s.left.nbytes)
-                climbs.append(local_search_from(steps, grid.allowed.if_free, grid.home, root.high))
+            build = partial(steps_of, masks, grid.cells.start)
+            steps = grid.model.memo.get(("steps", goal.plus, goal.minus), build, lambda made: 6 * made.left.nbytes)
+            climbs.append(local_search_from(steps, grid.allowed.if_free, grid.home, root.high, len(goals) > 1))
         return cls(oracle, searches, climbs, patience)
 
     def upper_bounds(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
         for climb in self.climbs:
-            _search_locally(climb, orders, n_free, None, deadline)
+            climb.lower(orders, n_free, _NO_CELLS, deadline)
 
     def counterexamples(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
         """`upper_bounds`, with the cells of each draw's counterexample; the instance's, if it found none."""
         cells = np.tile(self.oracle.grid.home, (len(orders), 1))
         for climb in self.climbs:
-            _search_locally(climb, orders, n_free, cells, deadline)
+            climb.lower(orders, n_free, cells, deadline)
         return cells
 
     def exact_pivots(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
         width = orders.shape[1]
         fixed, backward = np.empty(width, bool), np.empty(width, np.int64)
-        is_hard = np.zeros(len(orders), bool)
+        is_hard = np.full(len(orders), not self.searches)
         for _, masks, root in self.searches:
             conflicts = new_conflict_table(len(masks.first_word) - 1, width)
             scratch = _Scratch(conflicts, new_stack(width + 32, masks.rows.shape[1], width), fixed, backward)
-            patience, most = boxes_in(masks, self.patience), boxes_in(masks, _SLICE)
+            patience, most = boxes_in(masks, self.patience), boxes_in(masks, SLICE)
             done = 0
             while done < len(orders):
                 deadline.check()
@@ -104,67 +107,45 @@ class TreePivots(PivotFinder):
             n_free[draw] = pivot_by_queries(self.oracle.refute, orders[draw], int(n_free[draw]), deadline)
 
     def tuned(self, orders: Array, n_free: Array, exact_microseconds: float, deadline: Deadline) -> Self:
-        """Climb first toward the goals that are met most often, and toward others only in draws that promise well.
-        Start each feature in the cell that it usually ends in.
-        Where proofs are dear and many bounds miss, search harder, by restarting from good cells."""
-        trials = [self._trial(climb, orders, n_free, deadline) for climb in self.climbs]
-        kept: list[_Trial] = []
-        is_found = np.zeros(len(orders), bool)
-        for trial in sorted(trials, key=lambda trial: -trial.hits.sum()):
-            if not kept or np.mean(trial.hits & ~is_found) >= _SELDOM:
-                kept.append(trial)
-                is_found |= trial.hits
-        finder = replace(self, climbs=[trial.climb for trial in kept])
-        meter = WorkLimit(deadline)
-        finder.upper_bounds(orders, np.minimum(n_free + 2, orders.shape[1]), meter)
+        """Climb first toward the goals that are met most often, and not at all toward those that seldom are.
 
-        # A restart costs about as much as the first ascent.
-        lost_to_misses = np.mean(~is_found) * exact_microseconds * len(orders)
-        count = min(_MOST_RESTARTS, int(lost_to_misses / max(meter.spent, 1)))
-        return replace(self, climbs=[trial.with_restarts(count, self.oracle.grid.home) for trial in kept])
+        Then search as hard as pays. Where a draw's bound costs b and its proof p, and a share m of the bounds miss,
+        two-level Monte Carlo takes time in proportion to (√b + √(m · v · (b + p)))², with v the variance of a miss.
+        """
+        climbs = self._commonest_first(orders, n_free, deadline)
+        best, least = self, np.inf
+        for efforts in zip(*(climb.efforts(orders, n_free, deadline) for climb in climbs), strict=True):
+            finder, meter, bounds = (
+                replace(self, climbs=efforts),
+                WorkLimit(deadline),
+                np.full(len(orders), orders.shape[1]),
+            )
+            finder.upper_bounds(orders, bounds, meter)
+            each, misses = meter.spent / len(orders), np.mean(bounds > n_free)
+            if (cost := np.sqrt(each) + np.sqrt(misses * _VARIANCE_OF_A_MISS * (each + exact_microseconds))) >= least:
+                break
+            best, least = finder, cost
+        return best
 
-    def _trial(self, climb: LocalSearch, orders: Array, n_free: Array, deadline: Deadline) -> "_Trial":
-        """Climb toward one goal, in each draw up to just past its true pivot."""
-        start = np.minimum(n_free + 2, orders.shape[1])
-        reached, cells = start.copy(), np.tile(self.oracle.grid.home, (len(orders), 1))
-        _search_locally(climb, orders, reached, cells, deadline)
-        solo_sums = np.cumsum(climb.solo[orders], axis=1)[np.arange(len(orders)), reached - 1][reached < start]
-        least = float(np.quantile(solo_sums, _SELDOM)) if len(solo_sums) and len(self.climbs) > 1 else -np.inf
-        was_free = (np.argsort(orders, axis=1) < reached[:, None]) & (reached < start)[:, None]
-        usual = np.array([_commonest(cells[was_free[:, j], j]) for j in range(orders.shape[1])], np.int32)
-        return _Trial(climb._replace(least_solo=least, usual=usual), reached == n_free, cells)
-
-
-class _Trial(NamedTuple):
-    climb: LocalSearch
-    hits: Array  # by draw, whether it found the true pivot
-    cells: Array  # of its counterexamples
-
-    def with_restarts(self, count: int, home: Array) -> LocalSearch:
-        """From each feature's commonest cell in the counterexamples, and then from random ones among those."""
-        starts, rng = np.tile(home, (count, 1)), np.random.default_rng(0)
-        for feature in range(len(home) if count else 0):
-            moved = self.cells[self.cells[:, feature] != home[feature], feature]
-            if len(moved):
-                starts[:, feature] = rng.choice(moved, count)
-                starts[0, feature] = np.bincount(moved).argmax()
-        firsts = np.unique(starts, axis=0, return_index=True)[1]
-        return self.climb._replace(restarts=starts[np.sort(firsts)])
+    def _commonest_first(self, orders: Array, n_free: Array, deadline: Deadline) -> list[LocalSearch | Annealing]:
+        if len(self.climbs) == 1:
+            return list(self.climbs)
+        hits = []
+        for climb in self.climbs:
+            reached = np.minimum(n_free + 1, orders.shape[1])
+            climb.lower(orders, reached, _NO_CELLS, deadline)
+            hits.append(reached == n_free)
+        kept, is_found = list[LocalSearch | Annealing](), np.zeros(len(orders), bool)
+        for k in np.argsort(-np.sum(hits, axis=1), kind="stable").tolist():
+            if not kept or np.mean(hits[k] & ~is_found) >= SELDOM:
+                kept.append(self.climbs[k])
+                is_found |= hits[k]
+        return kept
 
 
-def _commonest(cells: Array) -> int:
-    """-1 if there are too few to tell."""
-    return int(np.bincount(cells).argmax()) if len(cells) >= _FEWEST_VOTES else -1
-
-
-def _search_locally(local: LocalSearch, orders: Array, n_free: Array, cells: Array | None, deadline: Deadline) -> None:
-    climber, cost = new_climber(local.home), local.move_microseconds
-    cells = np.empty((0, orders.shape[1]), np.int32) if cells is None else cells
-    done = 0
-    while done < len(orders):
-        deadline.check()
-        done, moves = lower_by_local_search(local, climber, orders, n_free, cells, done, int(_SLICE / cost))
-        deadline.spend(moves * cost)
+def _is_shallow(masks: LeafMasks) -> bool:
+    has_few_leaves = masks.first_word[-1] <= _MOST_WORDS_OF_A_TREE * (len(masks.first_word) - 1)
+    return bool(has_few_leaves and np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH)
 
 
 @record
@@ -273,6 +254,6 @@ class LocalSearchFinder(SearchingFinder):
         self._search(orders, n_free, cells, max(climbing.spent / 8, _LEAST_SEARCHING), deadline)
         if not self._is_tuned and len(orders) >= _DRAWS_TO_TUNE:
             hoped = np.maximum(n_free[:_DRAWS_TO_TUNE] - 1, 1)  # nothing is proven, so take every bound for a miss
-            self._finder = self._finder.tuned(orders[:_DRAWS_TO_TUNE], hoped, _RESTARTS, deadline)
+            self._finder = self._finder.tuned(orders[:_DRAWS_TO_TUNE], hoped, _WORTH_OF_A_HIT, deadline)
             self._is_tuned = True
         return cells

@@ -11,6 +11,7 @@ draws is a supermartingale, and by Ville's inequality it ever reaches 2/risk wit
     μ ≥ (Σ [λc + log(1 + λ(Y − c))] − log(2/risk)) / Σ λ,
 
 and −λ in place of λ gives an upper bound. Both hold at every moment, so a run may stop once they are narrow enough.
+The draws of one batch share their λ and c, so their means may differ, as long as those average to μ.
 """
 
 import math
@@ -24,13 +25,13 @@ from formalxai.runtime.arrays import (
 )
 from formalxai.runtime.compiling import compiled
 
-_SAFE = 0.9  # of the greatest λ that keeps every factor positive
-_FACTORS_AT_ONCE = 256  # each is at least 1 − _SAFE and below 2, so their product stays within the floats
+SAFE = 0.9  # of the greatest λ that keeps every factor positive
+_FACTORS_AT_ONCE = 256  # each is at least 1 − SAFE and below 2, so their product stays within the floats
 
 
 def best_lambda(variance: float, epsilon: float, reach: float) -> float:
     """After n draws a bound is about log(2/risk)/(λn) + λ·variance/2 from the mean. This λ gets to ε soonest."""
-    return min(epsilon / max(variance, 1e-12), _SAFE / reach)
+    return min(epsilon / max(variance, 1e-12), SAFE / reach)
 
 
 def draws_needed(variance: float, epsilon: float, reach: float, risk: float) -> float:
@@ -40,37 +41,27 @@ def draws_needed(variance: float, epsilon: float, reach: float, risk: float) -> 
 
 
 class ConfidenceSequence:
-    """Bounds on each feature's mean, which lies in [0, 1]. Every number must be within `reach` of both 0 and 1, and so
-    of any centre. The `earlier` numbers only choose the first centres and λ."""
+    """Bounds on each feature's mean, which lies in [0, 1]."""
 
-    def __init__(self, earlier: Array, epsilon: float, reach: float, risk: float) -> None:
-        self._epsilon, self._reach, self._risk = epsilon, reach, risk
-        self._count = len(earlier)
-        self._sum, self._squares = earlier.sum(axis=0), (earlier**2).sum(axis=0)
-        # Over the draws so far: Σλ, and for each feature Σ λc + log(1 + λ(Y − c)) and Σ λc − log(1 − λ(Y − c)).
+    def __init__(self, n_features: int, risk: float) -> None:
+        self._risk = risk
+        # Over the draws so far: Σλ, and for each feature Σ λY, Σ λc + log(1 + λ(Y − c)) and Σ λc − log(1 − λ(Y − c)).
         self._sum_of_lambdas = 0.0
-        self._low_sum, self._high_sum = np.zeros((2, earlier.shape[1]))
+        self._sum, self._low_sum, self._high_sum = np.zeros((3, n_features))
 
     @property
     def means(self) -> Array:
-        return np.asarray(self._sum / self._count)
+        return np.asarray(self._sum / (self._sum_of_lambdas or 1))
 
-    @property
-    def variances(self) -> Array:
-        return np.asarray(np.maximum(self._squares / self._count - self.means**2, 0))
-
-    def add(self, numbers: Array) -> None:
-        # Both are chosen before these numbers are looked at, which the guarantee needs.
-        lam = best_lambda(self.variances.max(), self._epsilon, self._reach)
+    def add(self, numbers: Array, lam: float) -> None:
+        """`lam` must be chosen before these numbers are looked at. Each must be within SAFE/λ of both 0 and 1."""
         centres = self.means.clip(0, 1)
-        logs_up, logs_down, total, squares = sums = np.zeros((4, len(centres)))
+        logs_up, logs_down, total = sums = np.zeros((3, len(centres)))
         _add_up(numbers, centres, lam, sums, np.empty((2, len(centres))))
         self._sum_of_lambdas += lam * len(numbers)
         self._low_sum += lam * len(numbers) * centres + logs_up
         self._high_sum += lam * len(numbers) * centres - logs_down
-        self._count += len(numbers)
-        self._sum += total
-        self._squares += squares
+        self._sum += lam * total
 
     def bounds(self) -> tuple[Array, Array]:
         if self._sum_of_lambdas == 0:
@@ -82,8 +73,8 @@ class ConfidenceSequence:
 
 @compiled
 def _add_up(numbers: FloatMatrix, centres: Floats, lam: float, sums: FloatMatrix, products: FloatMatrix) -> None:
-    """By column, the `sums` of log(1 + λ(Y − c)), of log(1 − λ(Y − c)), of Y and of Y²."""
-    logs_up, logs_down, total, squares, up, down = sums[0], sums[1], sums[2], sums[3], products[0], products[1]
+    """By column, the `sums` of log(1 + λ(Y − c)), of log(1 − λ(Y − c)) and of Y."""
+    logs_up, logs_down, total, up, down = sums[0], sums[1], sums[2], products[0], products[1]
     for start in range(0, len(numbers), _FACTORS_AT_ONCE):
         for j in range(len(centres)):
             up[j] = down[j] = 1.0
@@ -93,7 +84,6 @@ def _add_up(numbers: FloatMatrix, centres: Floats, lam: float, sums: FloatMatrix
                 up[j] *= 1 + lam * (number - centres[j])
                 down[j] *= 1 - lam * (number - centres[j])
                 total[j] += number
-                squares[j] += number * number
         for j in range(len(centres)):
             logs_up[j] += np.log(up[j])
             logs_down[j] += np.log(down[j])

@@ -10,14 +10,14 @@ One backward pass gives all derivatives at one t. They are polynomials in t, so 
 """
 
 import math
+from contextlib import suppress
 from fractions import Fraction
-from itertools import islice
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle
-from formalxai.explanations.marco import explanations
+from formalxai.explanations.marco import Unexplored, explanations
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
 from formalxai.runtime.arrays import (
@@ -31,7 +31,7 @@ from formalxai.runtime.arrays import (
 )
 from formalxai.runtime.bitsets import minimal, pack, union
 from formalxai.runtime.compiling import compiled, inline, inner
-from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
 from formalxai.runtime.errors import LimitError, Option
 from formalxai.runtime.instructions import GOLDEN, ONE, ZERO, bit, mix, popcount, trailing_zeros
 from formalxai.runtime.records import record
@@ -56,17 +56,29 @@ _NODE = np.dtype([(name, np.int64) for name in ("start", "stop", "size", "featur
 _NODES, _SETS, _NEXT = range(3)  # the counters
 
 
-def all_cxps(cache: CachedOracle, most: int) -> Array | None:
-    """Sets that include every CXp, or None if that takes more than `most` answers."""
-    stream = explanations(cache, minimal_cxps=False)
-    found = [members for is_axp, members in islice(stream, most) if not is_axp]
-    if next(stream, None) is not None:
+class CxpListing:
+    """A list of sets that include every CXp. Its making may be given up, and taken up again."""
+
+    def __init__(self, cache: CachedOracle) -> None:
+        self._cache, self._left = cache, Unexplored(cache.oracle.n_features)
+        self._found: list[Array] = []
+        self._n_answers = 0
+
+    def within(self, most_answers: int, microseconds: float = math.inf) -> Array | None:
+        """The sets, or None if they take more than so many answers in all, or so much more work."""
+        cache = self._cache.under(WorkLimit(self._cache.deadline, microseconds))
+        with suppress(OutOfWorkError):
+            for is_axp, members in explanations(cache, minimal_cxps=False, left=self._left):
+                self._found += [] if is_axp else [members]
+                self._n_answers += 1
+                if self._n_answers > most_answers:
+                    return None
+            return pack(np.array(self._found, bool).reshape(len(self._found), cache.oracle.n_features))
         return None
-    return pack(np.array(found, bool).reshape(len(found), cache.oracle.n_features))
 
 
 def every_cxp(cache: CachedOracle) -> Array:
-    if (sets := cache.oracle.listed_cxps()) is None and (sets := all_cxps(cache, MAX_EXPLANATIONS)) is None:
+    if (sets := cache.oracle.listed_cxps()) is None and (sets := CxpListing(cache).within(MAX_EXPLANATIONS)) is None:
         raise LimitError(f"There are too many explanations (limit: {MAX_EXPLANATIONS:,}). Use ", _SAMPLE_INSTEAD, ".")
     return sets
 

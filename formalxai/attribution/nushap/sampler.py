@@ -5,215 +5,87 @@ A pilot run fits a control variate (`control_variate.py`). The main run feeds fr
 (`confidence_sequence.py`), until some vector of scores is within ε of every value that its bounds allow.
 
 An exact pivot needs a proof, while local search bounds one cheaply. So draws come in groups of k, as in two-level Monte
-Carlo. With Y the estimate from a draw's exact pivot and Ỹ that from its bound, a group gives
+Carlo. Each gives Ỹ, the controlled estimate from the pivot that local search finds. The first of a group is also
+proven, which gives the true estimate Y, and that draw's number is
 
-    Y_1 + (Ỹ_1 + … + Ỹ_k)/k − Ỹ_1,
+    Ỹ + k · D,    with the correction D = Y − Ỹ.
 
-which has the mean of Y however wrong the bounds are, and takes one proof.
+So the mean of a group's numbers has the expectation of Y, however wrong local search is, and takes one proof.
 """
 
-import itertools
 import math
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.attribution.nushap.confidence_sequence import ConfidenceSequence, draws_needed
-from formalxai.attribution.nushap.control_variate import (
-    GREATEST_ESTIMATE,
-    LEAST_ESTIMATE,
-    PivotModel,
-    controlled_estimates,
-    fit_pivot_model,
-)
+from formalxai.attribution.nushap.confidence_sequence import SAFE, ConfidenceSequence, best_lambda, draws_needed
+from formalxai.attribution.nushap.control_variate import REACH, ControlVariate, Learner
+from formalxai.attribution.nushap.draws import FIRST_DRAWS, DrawBatch, Draws, in_parts, joined
 from formalxai.attribution.nushap.guarantee import (
     CUT_SHORT,
     Accuracy,
     PivotCounts,
-    PivotSampler,
     Run,
     check_reachable,
     cut_short,
     unfinished_scores,
     widest,
 )
-from formalxai.explanations.cached_oracle import CachedOracle
-from formalxai.oracles.pivots import PivotFinder
 from formalxai.oracles.scores import Scores
-from formalxai.runtime.arrays import (
-    Array,
-    IntMatrix,
-    Ints,
-    WordMatrix,
-    Words,
-)
-from formalxai.runtime.bitsets import first_unhit, hitting_prefix
-from formalxai.runtime.compiling import compiled
-from formalxai.runtime.deadlines import Deadline, WorkLimit
+from formalxai.runtime.arrays import Array
+from formalxai.runtime.deadlines import NEVER, Deadline
 from formalxai.runtime.errors import TimeLimitError
-from formalxai.runtime.instructions import GOLDEN, below, mix
 from formalxai.runtime.workers import in_order
 
-_BATCH_MICROSECONDS = 20_000
-_BATCH_CELLS = 1 << 19
-FIRST_DRAWS = 8  # taken one at a time, to learn what a draw costs
-_TUNING_DRAWS = 256
+# No guarantee rests on any of these.
+_PILOT_DRAWS_OF_A_PLAYER, _FEWEST_PILOT_DRAWS, _MOST_PILOT_DRAWS = 20, 256, 2_048
+_TUNING_DRAWS = 128
 _LOOKS = 32  # at the bounds, or more, in a main run: so it goes on little longer than it must
-_GROUP_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-_USUAL_VARIANCE = 0.03  # of an estimate, for planning before the pilot
-
-
-class QueryPivots(PivotFinder):
-    """The pivots of a game that only an oracle's answers reveal.
-
-    The CXps that are known so far bound `n_free` from above. If the features that are fixed just before that hold a set
-    that is known to be sufficient, the bound is the answer. Otherwise the oracle is asked: a counterexample lowers the
-    bound, and a proof ends the draw. So a draw needs at most one proof. The pivots do not depend on what is known.
-    """
-
-    is_shared = False
-
-    def __init__(self, cache: CachedOracle) -> None:
-        self._cache = cache
-
-    def exact_pivots(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
-        cache, backward, width = self._cache.under(deadline), orders[:, ::-1].copy(), orders.shape[1]
-        deadline.spend(len(orders))
-        draw = 0
-        while True:
-            deadline.check()
-            cxps, axps = cache.cxps.lacking, cache.axps.lacking
-            unhit = np.empty(max(cxps.shape[1], axps.shape[1]), np.uint64)
-            draw = _pivots_from_known_sets(cxps, axps, unhit, orders, backward, n_free, draw)
-            if draw == len(orders):
-                return
-            fixed = np.zeros(width, bool)
-            fixed[orders[draw, n_free[draw] - 1 :]] = True
-            if cache.ask(fixed, backward[draw]) is None:
-                cache.axps.add(fixed & cache.candidates)
-                draw += 1
-
-
-@compiled
-def _pivots_from_known_sets(
-    cxps: WordMatrix, axps: WordMatrix, unhit: Words, orders: IntMatrix, backward: IntMatrix, n_free: Ints, first: int
-) -> int:
-    """Find the pivots of the draws from `first` on, and return the first one that needs the oracle."""
-    for draw in range(first, len(orders)):
-        n_fixed = hitting_prefix(cxps, backward[draw], unhit)  # from the end of the order, through the pivot
-        n_free[draw] = min(n_free[draw], orders.shape[1] + 1 - n_fixed)
-        if n_free[draw] > 1 and first_unhit(axps, orders[draw][: n_free[draw] - 1], unhit) < 0:
-            return draw
-    return len(orders)
-
-
-class DrawBatch(NamedTuple):
-    """Draws in groups of one size. The pivot of each is bounded, and that of the first of each group is proven."""
-
-    orders: Array
-    heuristic: Array  # by draw, the upper bound on its `n_free` that local search gives
-    exact: Array  # by group, the true `n_free` of its first draw
-    bound_microseconds: float
-    exact_microseconds: float
-
-    @property
-    def group_size(self) -> int:
-        return len(self.heuristic) // len(self.exact)
-
-    @property
-    def pivots(self) -> Array:
-        """The true ones."""
-        return np.asarray(self.orders[:: self.group_size][np.arange(len(self.exact)), self.exact - 1])
-
-
-@dataclass(frozen=True)
-class Draws:
-    """A draw's permutation depends on nothing but the seed and its number. The prediction must be able to change, but
-    not with every feature fixed."""
-
-    players: Array  # the features that can be pivots
-    finder: PivotFinder
-    seed: int
-
-    @classmethod
-    def of(cls, cache: CachedOracle, seed: int) -> "Draws":
-        return cls(cache.candidates, cache.oracle.pivot_finder(cache.deadline) or QueryPivots(cache), seed)
-
-    def batch(self, numbers: range, deadline: Deadline, group_size: int = 1) -> DrawBatch:
-        n_players = int(self.players.sum())
-        features = np.argsort(~self.players, kind="stable")  # those that cannot matter stay at the end
-        orders = np.empty((len(numbers), len(features)), np.int64)
-        shuffle(features, n_players, np.uint64(self.seed % 2**64), numbers.start, orders)
-        heuristic, bounding, proving = np.full(len(orders), n_players), WorkLimit(deadline), WorkLimit(deadline)
-        self.finder.upper_bounds(orders, heuristic, bounding)
-        exact = heuristic[::group_size].copy()
-        self.finder.exact_pivots(np.ascontiguousarray(orders[::group_size]), exact, proving)
-        return DrawBatch(orders, heuristic, exact, bounding.spent, proving.spent)
-
-    def batches(self, numbers: Iterable[range], run: Run) -> Generator[DrawBatch]:
-        return in_order(lambda some: self.batch(some, run.deadline), numbers, self.threads(run))
-
-    def threads(self, run: Run) -> int:
-        return run.threads if self.finder.is_shared else 1
-
-    def batch_size(self, microseconds_each: float, most: float) -> int:
-        """Batches are large enough to be worth a thread's while, and small enough to lose at the time limit."""
-        return int(
-            max(1, min(most, _BATCH_MICROSECONDS / max(microseconds_each, 0.1), _BATCH_CELLS / len(self.players)))
-        )
-
-    def tuned(self, batch: DrawBatch, deadline: Deadline) -> "Draws":
-        each = batch.exact_microseconds / len(batch.exact)
-        return replace(self, finder=self.finder.tuned(batch.orders, batch.exact, each, deadline))
-
-
-def joined(batches: list[DrawBatch]) -> DrawBatch:
-    orders, heuristic, exact, bounding, proving = zip(*batches, strict=True)
-    return DrawBatch(np.vstack(orders), np.concatenate(heuristic), np.concatenate(exact), sum(bounding), sum(proving))
-
-
-def in_parts(numbers: range, size: int) -> list[range]:
-    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
-
-
-class DrawSampler(PivotSampler):
-    """Counts the pivots of draws that are all proven."""
-
-    def __init__(self, draws: Draws, run: Run) -> None:
-        super().__init__(draws.players)
-        self._draws, self._run, self._microseconds = draws, run, 0.0
-
-    def draw(self, count: int) -> None:
-        stop = self.drawn + count
-        while self.drawn < stop:
-            # At most as many as have been drawn, so that what a draw costs is known well enough.
-            numbers = range(self.drawn, min(stop, self.drawn + max(FIRST_DRAWS, min(8 * self.drawn, 1 << 20))))
-            size = self._draws.batch_size(self._microseconds / max(self.drawn, 1), 8 * self.drawn)
-            for batch in self._draws.batches(in_parts(numbers, size), self._run):
-                self.add(batch.pivots)
-                self._microseconds += batch.bound_microseconds + batch.exact_microseconds
-
-
-@compiled
-def shuffle(features: Ints, n_players: int, seed: np.uint64, first: int, orders: IntMatrix) -> None:
-    """For each draw, the first `n_players` features in a uniformly random order (Fisher–Yates), and then the rest."""
-    for draw in range(len(orders)):
-        order, state = orders[draw], mix(mix(seed) + np.uint64(first + draw) * GOLDEN)
-        for place in range(len(features)):
-            state += GOLDEN
-            other = below(mix(state), place + 1) if place < n_players else np.uint64(place)
-            order[place] = order[other]
-            order[other] = features[place]
+_GROUP_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_USUAL_VARIANCE, _USUAL_GROUP = 0.03, 3  # of an estimate, and its draws: for what is chosen before those are known
+_USUAL_MISSES = 0.3  # what a feature's sum of D² starts from, so that few proofs do not pass for no misses
+_DRAW_MICROSECONDS = 1.0  # besides its pivot
+_LEARNING_DRAWS, _LEARNING_CELLS = 32_000, 1 << 21  # of the main run in all, and of one round
+_PROOFS_TO_TRUST = 300  # with so many, a run that is cut short takes half of the mean of D
 
 
 class _Plan(NamedTuple):
-    pivot_model: PivotModel
+    """For one round of the main run."""
+
+    control: ControlVariate
     group_size: int
-    microseconds: float  # for one group
-    n_groups: float  # about how many it will take
+    lam: float
+    variance: float  # of a draw's number, for the feature that has the most
+    n_draws: float  # about how many the whole run would take
+    microseconds: float  # for one draw
+
+
+@dataclass
+class _Forecast:
+    """What the draws so far say of those to come."""
+
+    variances: Array  # by feature, of Ỹ
+    misses: Array  # by feature, the sum of D² over the proofs
+    n_proofs: int
+    proving: float  # microseconds, for all of those
+    bounding: float  # and for the local search of one draw
+
+    def variance(self, group_size: int) -> float:
+        return float((self.variances + (group_size - 1) * self.misses / self.n_proofs).max())
+
+    def microseconds(self, group_size: int) -> float:
+        return _DRAW_MICROSECONDS + self.bounding + self.proving / self.n_proofs / group_size
+
+
+class _Played(NamedTuple):
+    batch: DrawBatch
+    n_free: Array  # by draw, what its estimate rests on: the true value if all are proven, and else the bound
+    numbers: Array
+    sums: Array  # by feature, those of Ỹ, of Ỹ², of D and of D²
 
 
 class ControlledSampler:
@@ -223,150 +95,211 @@ class ControlledSampler:
         self._risk = accuracy.risk(self._n_players)
         check_reachable(self._epsilon, self._risk)
         self._counts = PivotCounts(draws.players)  # of the draws that were proven
-        self._pilot: list[DrawBatch] = []
-        self._sequence: ConfidenceSequence | None = None
+        self._sequence = ConfidenceSequence(len(draws.players), (1 - CUT_SHORT) * self._risk)
+        self._bounded: list[DrawBatch] = []  # the pilot's draws
+        self._proven: list[DrawBatch] = []  # and the first of those again, with proofs
         self._plan: _Plan | None = None
-        self._drawn = 0
+        self._sums = np.zeros((4, len(draws.players)))  # as in `_Played`, over the main run
+        self._n_main = self._n_corrections = 0
+        self._share_done = 0.0
 
     def probe(self) -> float:
-        """Take the first few draws, and return about how many microseconds all would take."""
-        self._extend_pilot(FIRST_DRAWS)
-        return self._microseconds_each() * self._needed(self._epsilon, _USUAL_VARIANCE, 1)
+        """Take the pilot's bounds and its first few proofs, and return about how many microseconds all would take.
+
+        The bounds come first, so that a run has an estimate even if its first proof outlasts the time limit.
+        """
+        if self._draws.finder.has_bounds:
+            self._extend(self._bounded, self._pilot_size(self._epsilon), self._draws.bounded)
+        self._extend(self._proven, FIRST_DRAWS, self._draws.batch)
+        return _microseconds_each(self._proven) * self._needed(self._epsilon, _USUAL_VARIANCE, REACH)
 
     def estimate(self) -> Scores:
         try:
-            self._plan, self._sequence = self._run_pilot()
-            return self._run_main(self._plan, self._sequence)
+            return self._run_main(*self._run_pilot())
         except TimeLimitError:
             return self.cut_short()
 
     def cut_short(self) -> Scores:
-        """The narrower of what the proven pivots show, and of what the confidence sequence does."""
-        counted, players = cut_short(self._counts, self._risk), self._draws.players
-        lower, upper, values = counted.lower, counted.upper, counted.values
-        variance = min(0.25, float(np.nan_to_num(values).max())) or 0.25  # for the note alone; it bounds p(1 − p)
-        group_size = 1
-        if self._sequence is not None and self._plan is not None:
-            low, high = self._sequence.bounds()
-            means = self._sequence.means.clip(0) * (self._counts.counts > 0)
-            values = means / means.sum() if means.any() else values
-            lower = np.minimum(np.maximum(lower, low), values)
-            upper = np.maximum(np.minimum(upper, high), values) * players
-            variance, group_size = float(self._sequence.variances.max()), self._plan.group_size
+        """The best estimate, inside the narrower of the intervals of the proven pivots and of the main run."""
+        counted, (low, high) = cut_short(self._counts, self._risk), self._sequence.bounds()
+        lower, upper, values = np.maximum(counted.lower, low), np.minimum(counted.upper, high), counted.values
+        if (best := self._best_estimate()) is not None:
+            values = _shifted(best, best, np.minimum(lower, upper), upper)
+        lower, upper = np.fmin(lower, values), np.fmax(upper, values)
+        variance, size = (self._plan.variance, self._plan.group_size) if self._plan else (_USUAL_VARIANCE, 1)
 
         def is_within_reach(epsilon: float) -> bool:
-            return _pilot_size(epsilon) + self._needed(epsilon, variance, group_size) <= self._counts.drawn
+            n_proofs = self._needed(epsilon, variance, REACH * size) / size
+            return n_proofs + min(_TUNING_DRAWS, self._pilot_size(epsilon)) <= self._counts.drawn
 
         return unfinished_scores(values, lower, upper, self._drawn, is_within_reach)
 
-    def _run_pilot(self) -> tuple[_Plan, ConfidenceSequence]:
-        """Make every choice: how hard to search locally, the control variate, the size of a group, and the first λ."""
-        size, deadline = _pilot_size(self._epsilon), self._run.deadline
-        self._extend_pilot(FIRST_DRAWS)
-        self._extend_pilot(min(_TUNING_DRAWS, size // 2))
-        self._draws = self._draws.tuned(joined(self._pilot), deadline)
-        n_untuned = len(self._pilot)
-        self._extend_pilot(size)
-        pilot, tuned = joined(self._pilot), joined(self._pilot[n_untuned:])
-        pivot_model = fit_pivot_model(pilot.orders, pilot.exact, deadline)
+    def _best_estimate(self) -> Array | None:
+        """The mean of Ỹ. That of D takes its bias off, but is mostly noise until there are many proofs."""
+        total, _, corrections, _ = self._sums
+        if not self._drawn:
+            return None
+        if self._n_main < (n_pilot := self._drawn - self._n_main):
+            orders, n_free = self._pilot
+            control = Learner(orders, n_free, self._n_players, NEVER).control
+            total = total + control.estimates(orders, n_free).sum(axis=0)
+        means = total / (self._n_main + n_pilot * (self._n_main < n_pilot))
+        return np.asarray((means + corrections / (self._n_corrections + _PROOFS_TO_TRUST)).clip(0))
 
-        # In a group, the mean estimate from the bounds stands in for the true one, and its first draw corrects that.
-        true = controlled_estimates(pivot_model, pilot.orders, pilot.exact, self._n_players)
-        errors = true[-len(tuned.orders) :] - controlled_estimates(
-            pivot_model, tuned.orders, tuned.heuristic, self._n_players
+    def _run_pilot(self) -> tuple[Learner, _Forecast]:
+        """Choose how hard to search locally, and a first control variate."""
+        size, deadline, has_bounds = self._pilot_size(self._epsilon), self._run.deadline, self._draws.finder.has_bounds
+        self.probe()
+        self._extend(self._proven, min(size, _TUNING_DRAWS) if has_bounds else size, self._draws.batch)
+        proven = joined(self._proven)
+        if has_bounds:
+            self._draws = self._draws.tuned(proven, deadline)
+            again = self._draws.bounded(range(len(proven.orders)), deadline)
+            proven = proven._replace(heuristic=again.heuristic, bound_microseconds=again.bound_microseconds)
+        learner = Learner(*self._pilot, self._n_players, deadline)
+        return learner, _Forecast(
+            variances=learner.control.estimates(*self._pilot).var(axis=0),
+            misses=_USUAL_MISSES + np.square(self._corrections(learner.control, proven)).sum(axis=0),
+            n_proofs=len(proven.exact),
+            proving=proven.exact_microseconds,
+            bounding=proven.bound_microseconds / len(proven.orders),
         )
+
+    def _run_main(self, learner: Learner, forecast: _Forecast) -> Scores:
+        """Take fresh draws until the bounds are narrow enough. Each round is as long as all before it together, and is
+        planned from those alone."""
+        # The regression widens the range of the numbers. It gets the room that would not hold λ down anyway.
+        room = SAFE * forecast.variance(_USUAL_GROUP) / 2 / self._epsilon / _USUAL_GROUP - REACH
+        while True:
+            self._plan = plan = self._planned(learner.control.within(room), forecast)
+            is_learning = self._n_main < min(_LEARNING_DRAWS, plan.n_draws / 2)
+            sums, n_draws, lessons = np.zeros_like(self._sums), 0, list[tuple[Array, Array]]()
+            with closing(self._round(plan)) as batches:
+                for played in batches:
+                    if (scores := self._take(played, plan)) is not None:
+                        return scores
+                    sums, n_draws = sums + played.sums, n_draws + len(played.numbers)
+                    forecast.n_proofs += len(played.batch.exact)
+                    forecast.proving += played.batch.exact_microseconds
+                    if is_learning and len(lessons) * played.numbers.size < _LEARNING_CELLS:
+                        lessons.append((played.batch.orders, played.n_free))
+            forecast.variances = sums[1] / n_draws - (sums[0] / n_draws) ** 2
+            forecast.misses += sums[3]
+            if lessons:
+                learner.learn(*map(np.concatenate, zip(*lessons, strict=True)))
+
+    def _planned(self, control: ControlVariate, forecast: _Forecast) -> _Plan:
+        """With the size of a group that ends the run soonest."""
         plans = []
-        for group_size in _GROUP_SIZES if tuned.bound_microseconds else (1,):
-            variance = (true.var(axis=0) / group_size + errors.var(axis=0) * (1 - 1 / group_size)).max()
-            microseconds = (group_size * tuned.bound_microseconds + tuned.exact_microseconds) / len(tuned.orders)
-            plans.append(
-                _Plan(pivot_model, group_size, microseconds, self._needed(self._epsilon, variance, group_size))
-            )
-        plan = min(plans, key=lambda plan: plan.microseconds * plan.n_groups)
-        if plan.group_size > 1:  # the first λ should suit the numbers of such groups
-            whole = len(tuned.orders) // plan.group_size * plan.group_size
-            exact = tuned.exact[: whole : plan.group_size]
-            regrouped = tuned._replace(orders=tuned.orders[:whole], heuristic=tuned.heuristic[:whole], exact=exact)
-            true = self._group_estimates(pivot_model, regrouped)
-        return plan, ConfidenceSequence(true, self._epsilon, _reach(plan.group_size), (1 - CUT_SHORT) * self._risk)
+        for size in _GROUP_SIZES if self._draws.finder.has_bounds else (1,):
+            variance, reach = forecast.variance(size), size * (REACH + control.spread)  # that of Y + (k − 1) · D
+            lam, n_draws = best_lambda(variance, self._epsilon, reach), self._needed(self._epsilon, variance, reach)
+            if self._n_main > 2 * n_draws:  # the numbers are more skewed than their variance shows
+                lam /= 2
+            plans.append(_Plan(control, size, lam, variance, n_draws, forecast.microseconds(size)))
+        return min(plans, key=lambda plan: plan.microseconds * plan.n_draws)
 
-    def _extend_pilot(self, size: int) -> None:
-        step = self._draws.batch_size(self._microseconds_each(), size / 8) if self._pilot else 1
-        for batch in self._draws.batches(in_parts(range(self._drawn, size), step), self._run):
-            self._pilot.append(batch)
-            self._record(batch.pivots, len(batch.orders), 0.0)
+    def _round(self, plan: _Plan) -> Generator[_Played]:
+        size, first = plan.group_size, self._drawn
+        step = size * self._draws.batch_size(plan.microseconds * size, min(first, plan.n_draws / _LOOKS) / size)
+        parts = in_parts(range(first, first + step * math.ceil(first / step)), step)
+        return in_order(partial(self._play, plan), parts, self._draws.threads(self._run))
 
-    def _run_main(self, plan: _Plan, sequence: ConfidenceSequence) -> Scores:
-        """Take fresh draws, a batch at a time, until the bounds are narrow enough."""
-        groups = self._draws.batch_size(plan.microseconds, plan.n_groups / _LOOKS)
-        step = groups * plan.group_size
-        first = self._drawn
+    def _corrections(self, control: ControlVariate, batch: DrawBatch) -> Array:
+        """D, for each draw that is proven. It is 0 wherever local search has found the true pivot."""
+        orders, heuristic = batch.orders[:: batch.group_size], batch.heuristic[:: batch.group_size]
+        corrections, missed = np.zeros(orders.shape), (batch.exact < heuristic) & self._draws.finder.has_bounds
+        true, guessed = (control.estimates(orders[missed], n_free[missed]) for n_free in (batch.exact, heuristic))
+        corrections[missed] = true - guessed
+        return corrections
 
-        def play(start: int) -> tuple[Array, Array]:
-            batch = self._draws.batch(range(start, start + step), self._run.deadline, plan.group_size)
-            return batch.pivots, self._group_estimates(plan.pivot_model, batch)
+    def _play(self, plan: _Plan, numbers: range) -> _Played:
+        batch = self._draws.batch(numbers, self._run.deadline, plan.group_size)
+        n_free = batch.exact if plan.group_size == 1 else batch.heuristic
+        estimates, sums = plan.control.estimates(batch.orders, n_free), np.zeros_like(self._sums)
+        sums[0], sums[1] = estimates.sum(axis=0), np.einsum("ij,ij->j", estimates, estimates)
+        corrections = self._corrections(plan.control, batch)
+        sums[3] = np.einsum("ij,ij->j", corrections, corrections)
+        if plan.group_size > 1:
+            estimates[:: plan.group_size] += plan.group_size * corrections
+            sums[2] = corrections.sum(axis=0)
+        return _Played(batch, n_free, estimates, sums)
 
-        with closing(in_order(play, itertools.count(first, step), self._draws.threads(self._run))) as results:
-            while True:
-                pivots, numbers = next(results)
-                sequence.add(numbers)
-                self._record(pivots, step, min(0.99, (self._drawn - first) / plan.group_size / plan.n_groups))
-                lower, upper = sequence.bounds()
-                upper = upper * self._draws.players
-                if (values := self._scores_within(lower, upper, sequence)) is not None:
-                    lower, upper = np.minimum(lower, values), np.maximum(upper, values)
-                    return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn)
+    def _take(self, played: _Played, plan: _Plan) -> Scores | None:
+        """Add a batch to the main run. Return the scores, if that has earned them."""
+        self._sequence.add(played.numbers, plan.lam)
+        self._counts.add(played.batch.pivots)
+        self._sums += played.sums
+        self._n_main += len(played.numbers)
+        self._n_corrections += len(played.batch.exact)
+        self._report(min(0.99, self._n_main / plan.n_draws))
 
-    def _group_estimates(self, pivot_model: PivotModel, batch: DrawBatch) -> Array:
-        """For each group, a number for each feature whose mean is its score, however wrong the bounds are."""
-        size = batch.group_size
-        true = controlled_estimates(
-            pivot_model, np.ascontiguousarray(batch.orders[::size]), batch.exact.copy(), self._n_players
-        )
-        if size == 1:
-            return true
-        heuristic = controlled_estimates(pivot_model, batch.orders, batch.heuristic, self._n_players).reshape(
-            len(true), size, -1
-        )
-        return np.asarray(true + heuristic.mean(axis=1) - heuristic[:, 0])
-
-    def _scores_within(self, lower: Array, upper: Array, sequence: ConfidenceSequence) -> Array | None:
-        """Scores near the means that sum to 1, and are each within ε of both bounds. None if there are none yet."""
+        # Scores must sum to 1, and each be within ε of both its bounds. Only a true pivot is surely relevant.
+        lower, upper = self._sequence.bounds()
+        upper = upper * self._draws.players
         least = np.maximum(upper - self._epsilon, 0)
-        greatest = np.where(self._counts.counts > 0, lower + self._epsilon, 0)  # only a true pivot is surely relevant
+        greatest = np.where(self._counts.counts > 0, lower + self._epsilon, 0)
         if (least > greatest).any() or not least.sum() <= 1 <= greatest.sum():
             return None
-        # The means seldom sum to 1. Shift them until they do, the least certain the most.
-        means = sequence.means
-        freedom = sequence.variances + 1e-9
-        down, up = -1e10, 1e10  # far enough for even the least freedom to reach its bound
-        for _ in range(100):  # bisection
-            shift = (down + up) / 2
-            values = np.clip(means + shift * freedom, least, greatest)
-            down, up = (shift, up) if values.sum() < 1 else (down, shift)
-        return np.asarray(values)
+        values = _shifted(self._sequence.means, self._sums[1] / self._n_main + 1e-9, least, greatest)
+        lower, upper = np.minimum(lower, values), np.maximum(upper, values)
+        return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn)
 
-    def _record(self, pivots: Array, n_draws: int, share_done: float) -> None:
-        self._counts.add(pivots)
-        self._drawn += n_draws
-        self._run.report(share_done, self._accuracy_reached)
+    def _extend(self, batches: list[DrawBatch], size: int, draw: Callable[[range, Deadline], DrawBatch]) -> None:
+        """Add to a part of the pilot, until it has so many draws."""
+        while (done := _n_draws(batches)) < size:
+            step = self._draws.batch_size(_microseconds_each(batches), 8 * done) if done else 1
+            parts = in_parts(range(done, min(size, max(FIRST_DRAWS, 9 * done))), step)
+            for batch in in_order(
+                lambda numbers: draw(numbers, self._run.deadline), parts, self._draws.threads(self._run)
+            ):
+                batches.append(batch)
+                self._counts.add(batch.pivots)
+                self._report(0.0)
 
-    def _accuracy_reached(self) -> str:
-        return f"± {widest(self.cut_short()):.2g} so far"
+    @property
+    def _pilot(self) -> tuple[Array, Array]:
+        """Its orders, and the least `n_free` that is known of each."""
+        pilot = joined(self._bounded or self._proven)
+        n_free = pilot.heuristic
+        n_free[: _n_draws(self._proven)] = np.concatenate([n_free[:0], *(batch.exact for batch in self._proven)])
+        return pilot.orders, n_free
 
-    def _microseconds_each(self) -> float:
-        return sum(batch.bound_microseconds + batch.exact_microseconds for batch in self._pilot) / self._drawn
+    @property
+    def _drawn(self) -> int:
+        return _n_draws(self._bounded or self._proven) + self._n_main
 
-    def _needed(self, epsilon: float, variance: float, group_size: int) -> float:
-        return draws_needed(variance, epsilon, _reach(group_size), (1 - CUT_SHORT) * self._risk)
+    def _pilot_size(self, epsilon: float) -> int:
+        """A small share of the main run, which grows with 1/ε². Any size keeps the guarantee."""
+        wanted = np.clip(_PILOT_DRAWS_OF_A_PLAYER * self._n_players, _FEWEST_PILOT_DRAWS, _MOST_PILOT_DRAWS)
+        affordable = (16 if self._draws.finder.has_bounds else 4) / epsilon
+        return int(max(4 * FIRST_DRAWS, min(wanted, affordable)))
+
+    def _report(self, share_done: float) -> None:
+        self._share_done = max(self._share_done, share_done)
+        self._run.report(self._share_done, lambda: f"± {self._accuracy_reached():.2g} so far")
+
+    def _accuracy_reached(self) -> float:
+        counted, (low, high) = cut_short(self._counts, self._risk), self._sequence.bounds()
+        return widest(counted._replace(lower=np.maximum(counted.lower, low), upper=np.minimum(counted.upper, high)))
+
+    def _needed(self, epsilon: float, variance: float, reach: float) -> float:
+        return draws_needed(variance, epsilon, reach, (1 - CUT_SHORT) * self._risk)
 
 
-def _pilot_size(epsilon: float) -> int:
-    """A small share of the main run, which grows with 1/ε². Any size keeps the guarantee."""
-    return int(np.clip(math.ceil(4 / epsilon), 4 * FIRST_DRAWS, 10_000))
+def _shifted(means: Array, variances: Array, least: Array, greatest: Array) -> Array:
+    """Means seldom sum to 1. Shift them within their bounds until they do, the least certain the most."""
+    down, up = -1e10, 1e10  # far enough for even the least variance to reach its bound
+    for _ in range(100):  # bisection
+        shift = (down + up) / 2
+        values = np.minimum(np.maximum(means + shift * variances, least), greatest)
+        down, up = (shift, up) if values.sum() < 1 else (down, shift)
+    return np.asarray(values)
 
 
-def _reach(group_size: int) -> float:
-    """How far a group's number can be from a centre in [0, 1]: one estimate, plus the difference of two."""
-    one = max(GREATEST_ESTIMATE, 1 - LEAST_ESTIMATE)
-    return one + (GREATEST_ESTIMATE - LEAST_ESTIMATE) * (1 - 1 / group_size)
+def _n_draws(batches: list[DrawBatch]) -> int:
+    return sum(len(batch.orders) for batch in batches)
+
+
+def _microseconds_each(batches: list[DrawBatch]) -> float:
+    return sum(batch.bound_microseconds + batch.exact_microseconds for batch in batches) / _n_draws(batches)

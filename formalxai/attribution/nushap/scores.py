@@ -11,11 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from formalxai.attribution.nushap.draws import Draws, DrawSampler
 from formalxai.attribution.nushap.exact import (
     CHEAP_STEPS,
     FEW_PLAYERS,
     STEPS_AFTER_ENUMERATION,
-    all_cxps,
+    CxpListing,
     cheap_circuit,
     circuit_scores,
     constant_game,
@@ -24,7 +25,7 @@ from formalxai.attribution.nushap.exact import (
 )
 from formalxai.attribution.nushap.guarantee import Accuracy, PivotCounts, PivotSampler, Recipe, Run, cut_short, estimate
 from formalxai.attribution.nushap.pivots_of_sets import HittingSampler
-from formalxai.attribution.nushap.sampler import ControlledSampler, Draws, DrawSampler
+from formalxai.attribution.nushap.sampler import ControlledSampler
 from formalxai.attribution.provenance import domains_of
 from formalxai.attribution.result import Attribution, warn_of_notes
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle, no_explanation
@@ -35,13 +36,14 @@ from formalxai.oracles.base import Oracle, takes_oracle
 from formalxai.oracles.scores import Scores, exact_scores
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.bitsets import minimal, sizes
-from formalxai.runtime.deadlines import CLOCK, Deadline, OutOfWorkError, RandomState, WorkLimit, to_seed
+from formalxai.runtime.deadlines import CLOCK, Deadline, RandomState, to_seed
 from formalxai.runtime.errors import TimeLimitError, check_choice
 from formalxai.runtime.progress import progress
 
-# "auto" first tries to list all CXps for so long, in microseconds of counted work. If sampling then looks slow, it
-# tries again for this share of what sampling would take; or, with few players, for as long as it takes.
-_FIRST_ATTEMPT, _SECOND_ATTEMPT, _LONGEST_ATTEMPT = 250_000, 0.02, 1_500_000
+# "auto" tries to list all CXps, for so many microseconds of counted work. After a first look it takes the sampler's
+# pilot, and then goes on: for longer if sampling looks slow, and with few players for as long as it takes.
+_FIRST_LOOK, _USUAL_ATTEMPT, _LONGEST_ATTEMPT = 30_000, 250_000, 1_500_000
+_SHARE_OF_SAMPLING = 0.02
 _GRACE_SECONDS = 0.2
 
 # Sampling takes a multiple of 1/ε² draws, so an attempt may take this many answers times 1/ε², within these limits.
@@ -144,7 +146,9 @@ def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -
     cache = CachedOracle(oracle, deadline)
     if not _can_change(cache):
         return constant_game(oracle)
-    if (sets := oracle.scored_cxps()) is None and (sets := _listed(cache, accuracy, _FIRST_ATTEMPT)) is None:
+    if (sets := oracle.scored_cxps()) is None:
+        sets = CxpListing(cache).within(_most_answers(cache, accuracy), _USUAL_ATTEMPT)
+    if sets is None:
         return None
     circuit = cheap_circuit(sets, oracle.n_features, CHEAP_STEPS, deadline)
     return None if circuit is None else circuit_scores(circuit, deadline)
@@ -158,18 +162,18 @@ def _from_queries(cache: CachedOracle, recipe: Recipe, run: Run) -> Scores:
         if not _can_change(cache):
             return constant_game(oracle, fractions=recipe.fractions)
         sets = every_cxp(cache) if recipe.method == "exact" else None
-        if recipe.method == "auto":
-            sets = _listed(cache, accuracy, _FIRST_ATTEMPT)
+        listing = CxpListing(cache) if recipe.method == "auto" else None
+        if listing:
+            sets = listing.within(_most_answers(cache, accuracy), _FIRST_LOOK)
         if sets is None:
             draws = Draws.of(cache, run.seed)
             if recipe.method == "cgt":
                 return estimate(DrawSampler(draws, run), accuracy, "cgt", run.report)
             sampler = ControlledSampler(draws, accuracy, run)
-            allowance = min(_SECOND_ATTEMPT * sampler.probe(), _LONGEST_ATTEMPT)
-            if cache.candidates.sum() <= FEW_PLAYERS:
-                allowance = np.inf
-            if recipe.method == "auto" and allowance > 2 * _FIRST_ATTEMPT:
-                sets = _listed(cache, accuracy, allowance)
+            allowance = np.clip(_SHARE_OF_SAMPLING * sampler.probe(), _USUAL_ATTEMPT, _LONGEST_ATTEMPT)
+            if listing:
+                has_few_players = cache.candidates.sum() <= FEW_PLAYERS
+                sets = listing.within(_most_answers(cache, accuracy), np.inf if has_few_players else allowance)
             if sets is None:
                 return sampler.estimate()
         sets = sets[minimal(sets, deadline=run.deadline)]
@@ -186,16 +190,11 @@ def _can_change(cache: CachedOracle) -> bool:
     return cache.ask(np.zeros(cache.oracle.n_features, bool)) is not None
 
 
-def _listed(cache: CachedOracle, accuracy: Accuracy, microseconds: float) -> Array | None:
-    """All CXps, if they take no more than so much work, and no more answers than sampling is worth."""
+def _most_answers(cache: CachedOracle, accuracy: Accuracy) -> int:
+    """As many as sampling is worth."""
     if cache.candidates.sum() <= FEW_PLAYERS:
-        most = MAX_KNOWN_SETS
-    else:
-        most = int(np.clip(_ANSWERS_FOR_A_DRAW / accuracy.epsilon**2, _FEWEST_ANSWERS, _MOST_ANSWERS))
-    try:
-        return all_cxps(cache.under(WorkLimit(cache.deadline, microseconds)), most)
-    except OutOfWorkError:
-        return None
+        return MAX_KNOWN_SETS
+    return int(np.clip(_ANSWERS_FOR_A_DRAW / accuracy.epsilon**2, _FEWEST_ANSWERS, _MOST_ANSWERS))
 
 
 def _from_sets(oracle: Oracle, sets: Array, recipe: Recipe, run: Run, steps: int) -> Scores:

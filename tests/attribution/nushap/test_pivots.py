@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
-from formalxai.attribution.nushap.sampler import Draws, QueryPivots, shuffle
+from formalxai.attribution.nushap.draws import Draws, QueryPivots, shuffle
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.runtime.deadlines import NEVER
 from tests import brute, zoo

@@ -10,14 +10,10 @@ from xgboost import XGBClassifier
 
 import formalxai as fx
 from formalxai.attribution.nushap.confidence_sequence import ConfidenceSequence
-from formalxai.attribution.nushap.control_variate import (
-    GREATEST_ESTIMATE,
-    LEAST_ESTIMATE,
-    PivotModel,
-    controlled_estimates,
-)
+from formalxai.attribution.nushap.control_variate import REACH, ControlVariate
+from formalxai.attribution.nushap.draws import Draws
 from formalxai.attribution.nushap.guarantee import Accuracy, Recipe, Run
-from formalxai.attribution.nushap.sampler import ControlledSampler, Draws
+from formalxai.attribution.nushap.sampler import ControlledSampler
 from formalxai.attribution.nushap.scores import score
 from formalxai.oracles.pivots import PivotFinder
 from formalxai.runtime.deadlines import NEVER, Deadline
@@ -39,23 +35,28 @@ def wine():
 
 
 @pytest.mark.parametrize("case", range(8))
-def test_estimates_have_the_scores_as_their_mean_whatever_the_pivot_model(case):
+def test_estimates_have_the_scores_as_their_mean_whatever_the_control_variate(case):
     rng = np.random.default_rng(case)
     cxps = rng.random((3, 6)) < 0.6
     cxps[:, 0] |= ~cxps.any(axis=1)
     orders = np.array(list(itertools.permutations(range(6))))
-    pivot_model = PivotModel(np.exp(rng.normal(-2, 3)), np.exp(rng.normal(0, 3, 6)), (rng.random(6) < 0.8) * 1.0)
-    found = controlled_estimates(pivot_model, orders, n_free_of(cxps, orders), 6)
+    odds, factors, slopes = np.exp(rng.normal(-2, 3, 4)), np.exp(rng.normal(0, 3, (6, 4))), rng.normal(0, 1, (6, 4))
+    control = ControlVariate(rng.permutation(6)[:4], odds, factors, slopes, 6).within(case / 2)
+    found = control.estimates(orders, n_free_of(cxps, orders))
     expected = brute.nushap(brute.sufficient_sets(cxps, np.ones(3, bool)), 6)
     np.testing.assert_allclose(found.mean(axis=0), np.array(expected, float), atol=1e-12)
-    assert LEAST_ESTIMATE <= found.min() <= found.max() <= GREATEST_ESTIMATE
+    assert control.spread <= case / 2 + 1e-12
+    # The confidence sequence rests on these ranges: of an estimate, and of its correction from any other pivot.
+    at_each_pivot, reach = np.array([control.estimates(orders, np.full(720, k)) for k in range(1, 7)]), REACH + case / 2
+    assert 1 - reach - 1e-12 <= at_each_pivot.min() <= at_each_pivot.max() <= reach + 1e-12
+    assert np.ptp(at_each_pivot, axis=0).max() <= reach + 1e-12
 
 
 def test_bets_hold_at_every_moment_on_skewed_numbers():
     rng, missed = np.random.default_rng(0), np.zeros(2_000, bool)
-    sequence = ConfidenceSequence(np.zeros((1, len(missed))), 0.02, 2.0, 0.2)
+    sequence = ConfidenceSequence(len(missed), 0.2)
     for _ in range(100):
-        sequence.add(np.where(rng.random((20, len(missed))) < 0.05, 2.0, 0.0))
+        sequence.add(np.where(rng.random((20, len(missed))) < 0.05, 2.0, 0.0), 0.1)
         lower, upper = sequence.bounds()
         missed |= (lower > 0.1) | (upper < 0.1)
     assert 0.005 < missed.mean() <= 0.2
@@ -81,6 +82,7 @@ class Forgetful(PivotFinder):
 
     cxps: np.ndarray
     settled: int = 0
+    has_bounds = True
 
     def upper_bounds(self, orders, n_free, deadline):
         n_free[:] = n_free_of(self.cxps[:-1], orders)
