@@ -31,7 +31,7 @@ def demo(plot: Path) -> None:
     from formalxai.cli.outputs import Outputs
 
     outputs, data = Outputs(plot=plot), load_breast_cancer(as_frame=True)
-    click.echo("Boosted trees on scikit-learn's breast cancer data. A first run compiles for up to a minute.\n")
+    click.echo("Boosted trees on scikit-learn's breast cancer data.\n")
     fitted = GradientBoostingClassifier(n_estimators=50, random_state=0).fit(data.data, data.target_names[data.target])
     model, row = fx.import_model(fitted), data.data.iloc[[19]]
     result = fx.NuShapExplainer(model, data.data)(row)[0]

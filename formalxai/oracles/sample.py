@@ -12,10 +12,12 @@ import numpy as np
 from formalxai.data.similarity import Neighbourhood, Similarity, as_similarity, require_tolerance, similar_predictions
 from formalxai.data.tables import Table, read_row, read_table, read_vector
 from formalxai.oracles.base import ListingOracle, Population, Verdict
-from formalxai.runtime.arrays import Array, plain
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Ints, WordMatrix, plain
 from formalxai.runtime.bitsets import minimal, minimal_with, pack
+from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import InputError, listing
+from formalxai.runtime.instructions import bit
 
 _CHUNK_CELLS = 1 << 17
 _ADDING = threading.Lock()
@@ -136,10 +138,7 @@ class SampleOracle(ListingOracle):
         self.near = Neighbourhood(similarity, row.schema, row.points(0), self._rows.narrow | row.narrow)
 
         others = np.flatnonzero(~similar_predictions(similarity.prediction, self._predictions, prediction))
-        sets = np.empty((len(others), math.ceil(self.n_features / 64)), np.uint64)  # where each of them differs
-        step = 1 + _CHUNK_CELLS // self.n_features
-        for start in range(0, len(others), step):
-            sets[start : start + step] = pack(self.near.differences(self._rows.values[others[start : start + step]]))
+        sets = differing_sets(self.near, self._rows.values, others)
         kept = minimal(sets, capped=True)
         self.sources = others[kept]  # the rows that are counterexamples, those that differ least first
         self.confirmed = Confirmed.of(
@@ -171,6 +170,28 @@ class SampleOracle(ListingOracle):
             return Verdict()
         points, predictions = self.confirmed.take(np.array([index]))
         return Verdict(points[0], predictions[0])
+
+
+def differing_sets(near: Neighbourhood, values: Array, rows: Array) -> Array:
+    """For some rows of a table, the features on which each is not similar to the instance, as bit sets."""
+    sets = np.zeros((len(rows), math.ceil(values.shape[1] / 64)), np.uint64)
+    is_plain = not (near.listed or near.narrow.any() or np.isnan(near.instance).any())
+    if is_plain and values.dtype == np.float64 and values.flags.f_contiguous and values.flags.behaved:
+        _outside_ranges(values.T, rows, near.low, near.high, sets)  # as a data frame has it, by columns
+        return sets
+    step = 1 + _CHUNK_CELLS // values.shape[1]
+    for start in range(0, len(rows), step):
+        sets[start : start + step] = pack(near.differences(values[rows[start : start + step]]))
+    return sets
+
+
+@compiled
+def _outside_ranges(columns: FloatMatrix, rows: Ints, low: Floats, high: Floats, sets: WordMatrix) -> None:
+    for j in range(len(columns)):
+        column, least, greatest, word, own = columns[j], low[j], high[j], np.uint64(j >> 6), bit(j)
+        for k in range(len(rows)):
+            value = column[np.uint64(rows[k])]
+            sets[k, word] |= own * np.uint64(not (least <= value) & (value <= greatest))
 
 
 def check_predictions(predictions: Array, prediction: Any, similarity: Similarity) -> None:

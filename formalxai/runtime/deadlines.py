@@ -3,8 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
 from numbers import Real
 from typing import TypeAlias, TypeVar
 
@@ -41,6 +42,14 @@ class Clock:
             self._stops -= 1
             if self._stops == 0:
                 self._state = (time.monotonic() - self.now(), None)
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.stop()
+        try:
+            yield
+        finally:
+            self.resume()
 
 
 CLOCK = Clock()

@@ -71,7 +71,7 @@ class _Address(models.OpaqueModel):  # type: ignore[misc]
         return argument
 
 
-@unbox(Reference)
+@unbox(Reference)  # type: ignore[untyped-decorator]
 def _from_python(kind: Reference, python_tuple: Any, c: Any) -> Any:
     """Lay the fields out on the stack. The tuple keeps its arrays alive during the call, so none is counted."""
     address = c.builder.bitcast(cgutils.alloca_once(c.builder, kind.layout(c.context)), cgutils.voidptr_t)
@@ -102,7 +102,7 @@ class _FieldTypes(AttributeTemplate):  # type: ignore[misc]
         return kind.fields.get(name)
 
 
-@lower_getattr_generic(Reference)
+@lower_getattr_generic(Reference)  # type: ignore[untyped-decorator]
 def _read_field(context: Any, builder: Any, kind: Reference, address: Any, name: str) -> Any:
     field = kind.field(context, builder, address, name)
     return builder.bitcast(field, address.type) if isinstance(kind.fields[name], Reference) else builder.load(field)

@@ -83,7 +83,7 @@ class Annealing(NamedTuple):
 
     def efforts(self, orders: Array, n_free: Array, deadline: Deadline) -> list["Annealing"]:
         """As `LocalSearch.efforts`."""
-        return [self._replace(n_sweeps=count) for count in (4, 16, 48, 144)]
+        return [self._replace(n_sweeps=count) for count in (1, 4, 16, 48, 144)]
 
 
 @record
@@ -98,9 +98,9 @@ class Point(NamedTuple):
     waiting: Annotated[Array, _VISIT, 1]
 
 
-def annealing_in(grid: Grid, goal: Goal, allowed: Array, home: Array) -> Annealing:
+def annealing_in(grid: Grid, goal: Goal, allowed: Array, home: Array, n_sweeps: int) -> Annealing:
     model, cells, gaps = grid.model, grid.cells, gaps_for(grid, goal)
-    tests, depth = model.memo.get("tests", lambda: _tests_of(grid))
+    tests, depth = model.table("tests", lambda: _tests_of(grid))
     own_or_none = np.where(allowed, np.arange(len(allowed)), len(allowed))
     return Annealing(
         nodes=model.nodes,
@@ -115,7 +115,7 @@ def annealing_in(grid: Grid, goal: Goal, allowed: Array, home: Array) -> Anneali
         home=home,
         depth=depth,
         noise=_GUMBEL,
-        n_sweeps=4,
+        n_sweeps=n_sweeps,
         seed=0,
     )
 
@@ -127,7 +127,7 @@ def annealed(grid: Grid, goal: Goal, region: Array, order: Array, deadline: Dead
     can_move = np.add.reduceat(region, cells.start[:-1], dtype=int) > 1
     order = order if len(order) else np.arange(len(home))
     backward, chosen = order[can_move[order]][::-1][None].copy(), np.empty((1, len(home)), np.int32)
-    annealing = annealing_in(grid, goal, region, home)._replace(n_sweeps=2 * _SWEEPS_OF_A_COOLING)
+    annealing = annealing_in(grid, goal, region, home, 2 * _SWEEPS_OF_A_COOLING)
     for seed in itertools.count():
         n_free = np.array([backward.size + 1])
         annealing._replace(seed=seed).lower(backward, n_free, chosen, deadline)
@@ -315,7 +315,7 @@ def _child(land: Annealing, node: np.uint32, cell: int) -> np.uint32:
     test = land.tests[node]
     is_left = cell < test["cut"]
     if cell >= land.special[test["feature"]]:
-        is_left = _goes_left(land, node, cell)
+        is_left = _goes_left(land, signed(node), cell)
     return np.uint32(test["right"] ^ ((test["left"] ^ test["right"]) * np.uint32(is_left)))  # with no branch to guess
 
 

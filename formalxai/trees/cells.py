@@ -71,7 +71,7 @@ class Cells:
 
 
 def cells_of(model: TreeEnsemble) -> Cells:
-    return model.memo.get("cells", lambda: _partition(model))
+    return model.table("cells", lambda: _partition(model))
 
 
 def _partition(model: TreeEnsemble) -> Cells:

@@ -1,9 +1,9 @@
 """Tree ensembles in one form, over the user's own columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from formalxai.models.decisions import NO_MARGIN, Decision, Goal
 from formalxai.models.imported import AS_SAMPLE, ImportedModel
 from formalxai.models.rounding import slack_of_trees, vote_step
 from formalxai.runtime.arrays import Array, plain
+from formalxai.runtime.deadlines import CLOCK
 from formalxai.runtime.errors import LimitError
 from formalxai.runtime.memo import Memo
 from formalxai.trees.nodes import Nodes, add_leaves, directions, reach_leaves
 from formalxai.trees.probes import at_every_test, at_thresholds
+
+T = TypeVar("T")
 
 MAX_LEAVES = 10_000_000
 MEMO_BYTES = 512 << 20  # of search tables kept with a model
@@ -60,6 +63,11 @@ class TreeEnsemble(ImportedModel):
     tree_margin: Array
     base: Array
     memo: Memo = field(default_factory=lambda: Memo(MEMO_BYTES), init=False)  # what is derived from the model alone
+
+    def table(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int] | None = None) -> T:
+        """What is derived from the model in one go, and kept. It is a late part of the import, so no time limit counts
+        it: on a large forest it would use up the first row's second."""
+        return self.memo.get(key, CLOCK.stopped()(build), size)
 
     def leaves(self, points: Array) -> Array:
         """The leaf that each point reaches in each tree."""

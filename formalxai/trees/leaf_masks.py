@@ -95,7 +95,7 @@ def copy_mask(source: Array, target: Array) -> None:
 def gaps_for(grid: Grid, goal: Goal) -> LeafGaps:
     """What the leaves add to a goal's gap, which all instances share."""
     key = "gaps", goal.plus, goal.minus
-    return grid.model.memo.get(key, lambda: grid.gaps(goal), lambda gaps: 3 * gaps.upper.nbytes)
+    return grid.model.table(key, lambda: grid.gaps(goal), lambda gaps: 3 * gaps.upper.nbytes)
 
 
 def masks_for(grid: Grid, goal: Goal, deadline: Deadline) -> tuple[LeafMasks, float]:

@@ -32,9 +32,7 @@ from formalxai.runtime.instructions import ONE, ZERO, signed, trailing_zeros
 from formalxai.runtime.records import record
 from formalxai.trees.leaf_masks import FROM, UP_TO, LeafMasks, copy_mask, keep_side
 
-DIGITS = 7
-MOST_FEATURES_ON_A_PATH = 2**DIGITS - 1
-_SEVERAL = DIGITS  # after a word's digits: the leaves whose count is 2 or more
+_SEVERAL, _ONES = 0, 1  # in a word's counts: the leaves whose count is 2 or more, and then its digits from the lowest
 SLICE = 20_000  # microseconds between looks at the deadline
 SELDOM = 0.01  # a share of the draws that may be left to the proofs, for each goal
 _MOST_SWEEPS = 4
@@ -56,6 +54,7 @@ class StepFunctions(NamedTuple):
     words: Uint32s  # those that hold a leaf below a test of the feature
     worth: Floats  # by word, the gap of each slot, and then a 0, which is where an empty word points
     first_cell: Ints  # by feature, with one more for the end
+    n_digits: int  # of the most features that are on one path
     masks: LeafMasks
 
 
@@ -63,7 +62,7 @@ class StepFunctions(NamedTuple):
 class Point(NamedTuple):
     cells: Ints  # by feature
     barred: WordMatrix  # (features, words): the leaves that the feature's cell bars
-    counts: WordMatrix  # (words, digits and _SEVERAL)
+    counts: WordMatrix  # (words, _SEVERAL and digits)
     scratch: Words  # a mask
 
 
@@ -91,6 +90,7 @@ def steps_of(masks: LeafMasks, first_cell: Array) -> StepFunctions:
         words=touches.nonzero()[1].astype(np.uint32),
         worth=np.pad(masks.lower.reshape(n_words, 64), ((0, 0), (0, 1))).ravel(),
         first_cell=first_cell,
+        n_digits=max(1, int(np.diff(masks.needs_at).max()).bit_length()),
         masks=masks,
     )
 
@@ -106,9 +106,10 @@ def _find_landings(steps: StepFunctions, allowed: Array, home: Array, landing: A
                     landing[step] = cell
 
 
-def _nowhere(n_features: int, n_words: int) -> Point:
+def _nowhere(steps: StepFunctions) -> Point:
     """A point that has no cells yet, and so bars no leaf."""
-    barred, counts = np.zeros((n_features, n_words), np.uint64), np.zeros((n_words, DIGITS + 1), np.uint64)
+    n_features, n_words = len(steps.masks.special), steps.masks.rows.shape[1]
+    barred, counts = np.zeros((n_features, n_words), np.uint64), np.zeros((n_words, _ONES + steps.n_digits), np.uint64)
     return Point(np.full(n_features, -1), barred, counts, np.empty(n_words, np.uint64))
 
 
@@ -119,9 +120,8 @@ def copy_point(source: Point, target: Point, features: Array) -> None:
         if target.cells[feature] != source.cells[feature]:
             target.cells[feature] = source.cells[feature]
             copy_mask(source.barred[feature], target.barred[feature])
-    for word in range(len(target.counts)):
-        for digit in range(DIGITS + 1):
-            target.counts[word, digit] = source.counts[word, digit]
+    for k in range(target.counts.size):
+        target.counts.flat[k] = source.counts.flat[k]
 
 
 @inner
@@ -173,7 +173,9 @@ def gap_at(steps: StepFunctions, point: Point) -> float:
     gap = 0.0
     for k in range(len(point.counts)):
         word = np.uint32(k)
-        gap += _worth(steps, word, steps.masks.rows[0, word] & ~(point.counts[word, 0] | point.counts[word, _SEVERAL]))
+        gap += _worth(
+            steps, word, steps.masks.rows[0, word] & ~(point.counts[word, _ONES] | point.counts[word, _SEVERAL])
+        )
     return gap
 
 
@@ -201,7 +203,7 @@ def _find_reach(masks: LeafMasks, feature: int, cell: int, reach: Array) -> None
 def _within_reach(point: Point, feature: int, word: np.uint32) -> np.uint64:
     """The leaves that no other feature bars."""
     leaves: np.uint64 = ~point.counts[word, _SEVERAL] & (
-        ~point.counts[word, 0] | point.barred[np.uint64(feature), word]
+        ~point.counts[word, _ONES] | point.barred[np.uint64(feature), word]
     )
     return leaves
 
@@ -216,13 +218,13 @@ def _bar(point: Point, feature: int, word: np.uint32, barred: np.uint64) -> None
     """Count the leaves that a feature newly bars up, and those that it frees down."""
     before = point.barred[np.uint64(feature), word]
     point.barred[np.uint64(feature), word] = barred
-    carry, freed, several = before ^ barred, before & ~barred, ZERO
-    for digit in range(DIGITS):
-        old = point.counts[word, digit]
-        point.counts[word, digit] = old ^ carry
-        several |= old ^ carry if digit else ZERO
-        carry &= old ^ freed
-    point.counts[word, _SEVERAL] = several
+    counts, changed, freed, several = point.counts[word], before ^ barred, before & ~barred, ZERO
+    carry = changed & (counts[_ONES] ^ freed)
+    counts[_ONES] ^= changed
+    for digit in range(_ONES + 1, len(counts)):
+        counts[digit], carry = counts[digit] ^ carry, carry & (counts[digit] ^ freed)
+        several |= counts[digit]
+    counts[_SEVERAL] = several
 
 
 @record
@@ -277,7 +279,7 @@ class LocalSearch(NamedTuple):
 
 
 def local_search_from(steps: StepFunctions, allowed: Array, home: Array, high: float, has_rivals: bool) -> LocalSearch:
-    point, climber = (_nowhere(len(home), steps.masks.rows.shape[1]) for _ in range(2))
+    point, climber = _nowhere(steps), _nowhere(steps)
     local = LocalSearch(
         steps=steps,
         landing=np.full(len(steps.cell), -1, np.int32),

@@ -39,7 +39,8 @@ def paths_of(model: TreeEnsemble) -> Paths:
         start = np.zeros(len(parent) + 1, np.int64)
         n_bits = _count_entries(nodes, parent, n_special, start, np.full(len(n_special), -1))
         barred_at, barred = np.empty(start[-1], np.int64), np.zeros(n_bits // 64 + 1, np.uint64)
-        paths = Paths(start, *np.empty((3, start[-1]), np.int32), barred_at, barred)
+        features, lows, highs = np.empty((3, start[-1]), np.int32)
+        paths = Paths(start, features, lows, highs, barred_at, barred)
         _trace(nodes, parent, cells.start, cells.special, cells.low, cells.cut, paths, np.full(len(n_special), -1))
         return paths
 

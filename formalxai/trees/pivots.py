@@ -38,7 +38,6 @@ from formalxai.trees.cells import GridOracle
 from formalxai.trees.conflict_bound import ConflictTable, new_conflict_table
 from formalxai.trees.leaf_masks import LeafMasks
 from formalxai.trees.local_search import (
-    MOST_FEATURES_ON_A_PATH,
     SELDOM,
     SLICE,
     LocalSearch,
@@ -71,7 +70,8 @@ class TreePivots(PivotFinder):
     def of(cls, oracle: GridOracle, searches: Sequence[PreparedGoal], patience: float, deadline: Deadline) -> Self:
         grid, goals, climbs = oracle.grid, oracle.problem.goals, list[LocalSearch | Annealing]()
         if not searches or not all(_is_shallow(search.masks) for search in searches):
-            climbs += [annealing_in(grid, goal, grid.allowed.if_free, grid.home) for goal in goals]
+            n_sweeps = 4 if searches else 1  # until it is tuned. In the largest models, a first estimate needs speed
+            climbs += [annealing_in(grid, goal, grid.allowed.if_free, grid.home, n_sweeps) for goal in goals]
         for goal, masks, root in [] if climbs else searches:
             deadline.check()
             build = partial(steps_of, masks, grid.cells.start)
@@ -144,8 +144,7 @@ class TreePivots(PivotFinder):
 
 
 def _is_shallow(masks: LeafMasks) -> bool:
-    has_few_leaves = masks.first_word[-1] <= _MOST_WORDS_OF_A_TREE * (len(masks.first_word) - 1)
-    return bool(has_few_leaves and np.diff(masks.needs_at).max() <= MOST_FEATURES_ON_A_PATH)
+    return bool(masks.first_word[-1] <= _MOST_WORDS_OF_A_TREE * (len(masks.first_word) - 1))
 
 
 @record

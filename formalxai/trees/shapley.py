@@ -20,6 +20,7 @@ from formalxai.runtime.arrays import (
     Ints,
 )
 from formalxai.runtime.compiling import compiled
+from formalxai.runtime.instructions import signed
 from formalxai.runtime.records import record
 from formalxai.trees.cells import cells_of
 from formalxai.trees.ensemble import TreeEnsemble
@@ -98,7 +99,8 @@ def _descend(
                     if plain:
                         first, second = both[j, 0] <= nodes.threshold[node], both[j, 1] <= nodes.threshold[node]
                     else:
-                        first, second = goes_left(nodes, node, both[j, 0]), goes_left(nodes, node, both[j, 1])
+                        at = signed(node)
+                        first, second = goes_left(nodes, at, both[j, 0]), goes_left(nodes, at, both[j, 1])
                     left, right = nodes.left[node], nodes.right[node]
                     goes = second if source[j] == _REFERENCE else first
                     node = np.uint32(right + (left - right) * goes)

@@ -219,6 +219,7 @@ def test_a_command_saves_what_check_accepts(run, command, words):
         assert (rejected.exit_code, rejected.stdout, rejected.stderr.count("\n")) == (1, "", 1)
 
 
+@pytest.mark.slow
 def test_check_translates_any_other_file_afresh(run, boosted):
     for name, labels in (("forest", Y), ("other", 1 - Y)):
         front = make_column_transformer((StandardScaler(), list(X)))

@@ -143,9 +143,9 @@ def test_help_imports_nothing_heavy(tmp_path):
 def test_a_second_demo_compiles_nothing(tmp_path):
     script = "from formalxai.cli.main import main; main(['demo'], standalone_mode=False)"
     in_a_new_interpreter(script, tmp_path)
-    second = in_a_new_interpreter(script, tmp_path, NUMBA_DEBUG_CACHE="1")
-    assert "data loaded from" in second
-    assert "data saved to" not in second
+    count = "from formalxai.runtime.compiling import KERNELS; print(sum(len(k.stats.cache_misses) for k in KERNELS))"
+    second = in_a_new_interpreter(f"{script}; {count}", tmp_path)
+    assert second.splitlines()[-1] == "0"
     shown = re.search(r"```text\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text("utf-8"), re.DOTALL)[1]
     assert shown in second
     assert (tmp_path / "formalxai-demo.png").is_file()

@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -89,3 +91,18 @@ def test_degenerate_queries():
         fx.find_axp(fx.SampleOracle(np.eye(2), [1, 0], [1, 0], 0))
     with pytest.raises(fx.FormalXAIError, match=r"fx\.model_oracle"):
         fx.find_axp(np.eye(2))
+
+
+def test_an_axp_keeps_its_words_and_neither_its_oracle_nor_other_rows():
+    import pandas as pd
+
+    rows = pd.DataFrame({"name": ["Ann", "Bo"], "age": [1, 1]})
+    oracle = fx.SampleOracle(rows, [0, 1], rows[:1], 0)
+    axp, alive = fx.find_axp(oracle), weakref.ref(oracle)
+    del oracle
+    gc.collect()
+    assert alive() is None
+    assert b"Bo" not in pickle.dumps(axp)
+    assert (
+        repr(pickle.loads(pickle.dumps(axp))) == repr(axp) == "IF name = 'Ann' THEN prediction = 0 (within the sample)"
+    )

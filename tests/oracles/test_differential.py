@@ -70,7 +70,9 @@ def test_real_domains_agree_with_a_point_in_every_cell(family, seed):
 def test_search_on_trees_of_many_words(monkeypatch, dense_bytes, nodes, seed):
     monkeypatch.setattr(leaf_masks, "DENSE_BYTES", dense_bytes)
     for name, value in zip(
-        ("SMALL_NODES", "LARGE_NODES", "HUGE_NODES", "_MOMENT", "_FEW_LEAVES"), (*nodes, 1, 50), strict=True
+        ("SMALL_NODES", "LARGE_NODES", "HUGE_NODES", "_MOMENT", "_WHILE", "_FEW_LEAVES"),
+        (*nodes, 1, 1, 50),
+        strict=True,
     ):
         monkeypatch.setattr(engine, name, value)
     rng, space = np.random.default_rng(seed), np.indices([4] * 7).reshape(7, -1).T.astype(float)
@@ -84,6 +86,10 @@ def test_search_on_trees_of_many_words(monkeypatch, dense_bytes, nodes, seed):
         oracle = fx.model_oracle(model, space[row], domains=dict.fromkeys(range(7), fx.Integer(0, 3)))
         expected = brute.sufficient_sets(space != space[row], predictions != predictions[row])
         assert {fixed for fixed in brute.subsets(7) if oracle.is_waxp(fixed)} == expected
+        axp = tuple(range(7))
+        for j in range(7):
+            axp = fewer if (fewer := tuple(k for k in axp if k != j)) in expected else axp
+        assert fx.find_axp(oracle) == axp
 
 
 @pytest.mark.parametrize(
@@ -110,7 +116,7 @@ def test_search_agrees_with_solvers_on_trained_models(load, model, tolerance, se
     product(["boosting", "xgboost-zero-missing", "lightgbm-categories", "sparse-xgboost"], zoo.TASKS), quick=0
 )
 def test_the_tighter_search_of_many_trees_agrees_with_enumeration(monkeypatch, family, task, seed):
-    for name, value in (("MANY_TREES", 0), ("_PATIENCE_WITH_MANY_TREES", 0), ("_MOMENT", 0)):
+    for name, value in (("MANY_TREES", 0), ("_PATIENCE_WITH_MANY_TREES", 0), ("_MOMENT", 0), ("_WHILE", 0)):
         monkeypatch.setattr(engine, name, value)
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     for row, tolerances in zip(rng.choice(len(case.space), 3), (None, None, {"b": 1}), strict=True):

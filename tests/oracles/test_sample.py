@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import formalxai as fx
+from formalxai.oracles.sample import differing_sets
 from formalxai.runtime.bitsets import minimal, pack
 from tests.brute import is_sample_waxp
 
@@ -97,3 +98,13 @@ def test_bad_input_names_its_cause(arguments, message):
 def test_an_unknown_feature_is_refused(features):
     with pytest.raises(fx.FormalXAIError, match=r"position from 0 to 1|no column"):
         fx.SampleOracle(np.eye(2), [0, 1], [1, 0], 0).is_waxp(features)
+
+
+@pytest.mark.parametrize("tolerance", [None, 1.0])
+def test_a_table_that_lies_by_columns_has_the_same_sets(tolerance, seed):
+    rng = np.random.default_rng(seed)
+    values, rows = rng.choice([0.0, -0.0, 1, 2, np.inf, np.nan], (40, 70)), rng.permutation(40)[:25]
+    near = fx.SampleOracle(
+        values, np.zeros(40, int), np.zeros(70), 0, similarity=fx.Similarity(features=tolerance)
+    ).near
+    assert np.array_equal(differing_sets(near, np.asfortranarray(values), rows), differing_sets(near, values, rows))

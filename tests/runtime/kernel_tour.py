@@ -1,6 +1,7 @@
 """Questions that lead through the kernels, on models small enough for plain Python. Prints the answers as JSON."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
+from formalxai.trees import engine
 
 
 def answers():
@@ -40,6 +42,8 @@ def answers():
     reason = fx.find_axp(harder)
     fx.certify(harder, reason)
     found["missing values"] = [*reason, *fx.relevant_features(harder), fx.find_counterfactual(harder).cost]
+    with patch.object(engine, "LARGE_NODES", 0), patch.object(engine, "_FEW_LEAVES", 0):
+        found["annealing"] = [*fx.find_axp(harder), *fx.nushap(harder, method="sampling", epsilon=0.2).values]
     boosting = models["boosting"]
     surest = data.iloc[[boosting.decision_function(data).argmax()]]
     found["far from the boundary"] = [fx.find_counterfactual(fx.model_oracle(boosting, surest, data=data)).cost]

@@ -48,6 +48,7 @@ _ITERATIONS = 50
 _LEAST_SCORE = 0.003  # a feature that is the pivot more seldom has little variance as it is
 _PACE = 1.7  # of AdaGrad, for a draw that frees one feature
 _MOST_STEPS = 40_000  # features freed, over all the draws that it looks at
+_MOST_REGRESSED = 4_000  # draws
 _MOST_LOG_ODDS = 30.0
 
 
@@ -100,7 +101,7 @@ class Learner:
     def learn(self, orders: Array, n_free: Array) -> None:
         _ascend(self._weights, self._squares, self._column, orders, n_free, _PACE / np.sqrt(n_free.mean()))
         control = self._control(self.control.features, self.control.n_players)
-        self.control = control._replace(slopes=_slopes(control, orders, n_free))
+        self.control = control._replace(slopes=_slopes(control, orders[-_MOST_REGRESSED:], n_free[-_MOST_REGRESSED:]))
 
     def _control(self, features: Array, n_players: int) -> ControlVariate:
         factors = np.exp(-self._weights.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))

@@ -44,6 +44,7 @@ MAX_EXPLANATIONS = 16 * MAX_KNOWN_SETS
 CHEAP_STEPS = 400_000
 STEPS_AFTER_ENUMERATION = 20_000_000
 _STEPS_FOR_FEW_PLAYERS = 1_000_000_000
+_FEW_STEPS = 10_000  # a small game takes less time than making room for a large one
 _SAMPLE_INSTEAD = Option("method", "auto", python="nuSHAP with method='auto'")
 
 MAX_NODES = 4_000_000
@@ -97,7 +98,9 @@ def cheap_circuit(sets: Array, n_features: int, steps: int, deadline: Deadline) 
         steps = _STEPS_FOR_FEW_PLAYERS if len(sets) > 64 else max(steps, 4 * CHEAP_STEPS)
     elif 8 * len(sets) ** 2 > steps:  # even finding the minimal sets would take longer
         return None
-    return compile_game(sets[minimal(sets, deadline=deadline)], n_features, steps, deadline)
+    sets = sets[minimal(sets, deadline=deadline)]
+    small = compile_game(sets, n_features, _FEW_STEPS, deadline) if len(sets) <= FEW_PLAYERS else None
+    return small or compile_game(sets, n_features, steps, deadline)
 
 
 def circuit_scores(circuit: "Circuit", deadline: Deadline, *, fractions: bool = False) -> Scores:

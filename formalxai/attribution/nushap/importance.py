@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from formalxai.attribution.checkpoint import Keep, KeptRows
-from formalxai.attribution.nushap.guarantee import PivotSampler, Recipe, Run, estimate
+from formalxai.attribution.nushap.guarantee import PivotCounts, PivotSampler, Recipe, Run, estimate
 from formalxai.attribution.nushap.rows import Prepared, RowRun, batch_size
-from formalxai.attribution.nushap.scores import attribution, cheap_exact_scores, sampler_of, score
+from formalxai.attribution.nushap.scores import attribution, cheap_exact_scores, counted_pivots, score
 from formalxai.attribution.result import Attribution
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.scores import Scores, exact_scores
@@ -91,29 +91,29 @@ class _Rows(PivotSampler):
             rows = np.flatnonzero(shares).tolist()
             jobs = zip(rows, shares[rows].tolist(), self._rng.integers(2**63, size=len(rows)).tolist(), strict=True)
             counts, drawn = np.zeros_like(self.counts), 0
-            for row, sampler in zip(rows, in_order(self._sampled, jobs, self._run.threads), strict=True):
+            for row, found in zip(rows, in_order(self._sampled, jobs, self._run.threads), strict=True):
                 self.seen[row] = True
-                if isinstance(sampler, NoExplanationError):
-                    self._leave_out(row, sampler)
+                if isinstance(found, NoExplanationError):
+                    self._leave_out(row, found)
                     continue
                 drawn += shares[row]
-                if sampler is None:
+                if found is None:
                     self.constant.add(row)
                 else:
-                    counts += sampler.counts
-                    self.possible |= sampler.players
+                    counts += found.counts
+                    self.possible |= found.players
             self.counts, self.drawn = self.counts + counts, self.drawn + int(drawn)
 
-    def _sampled(self, job: tuple[int, int, int]) -> PivotSampler | NoExplanationError | None:
+    def _sampled(self, job: tuple[int, int, int]) -> PivotCounts | NoExplanationError | None:
         row, count, seed = job
         self._run.deadline.check()
+        changes = bool(self.seen[row]) and row not in self.constant and row not in self.left_out
         try:
-            sampler = sampler_of(self._oracle_of(row), Run(seed, self._run.deadline))
+            return counted_pivots(
+                self._oracle_of(row), count, Run(seed, self._run.deadline), is_known_to_change=changes
+            )
         except NoExplanationError as error:
             return error
-        if sampler is not None:
-            sampler.draw(count)
-        return sampler
 
     def _leave_out(self, row: int, error: NoExplanationError) -> None:
         self.left_out.add(row)

@@ -13,6 +13,7 @@ from formalxai.attribution.nushap.guarantee import PivotSampler
 from formalxai.runtime.arrays import (
     Array,
     Ints,
+    Uint32s,
     WordMatrix,
     Words,
 )
@@ -24,6 +25,7 @@ from formalxai.runtime.records import record
 
 _BLOCK = 64 * BLOCK_WORDS
 _BATCH_BYTES, _BLOCKS_BETWEEN_PAUSES = 1 << 19, 500_000
+_HALF = np.uint64(32)
 _SURVIVORS = 0.05  # how many sets of a block are expected to be unhit after its usual number of features
 
 
@@ -32,7 +34,7 @@ class _Batch(NamedTuple):
     orders: Annotated[Array, np.uint32, 2]  # a permutation of the players for each draw
     lengths: Ints  # how much of each has been shuffled, which is the least prefix that hits the sets so far
     unhit: Words
-    randoms: Words
+    randoms: Uint32s
     stream: Words  # the state of the generator
 
 
@@ -52,7 +54,7 @@ class HittingSampler(PivotSampler):
             orders=np.tile(features, (batch, 1)),
             lengths=np.empty(batch, np.int64),
             unhit=np.empty(BLOCK_WORDS, np.uint64),
-            randoms=np.empty(512 + 4 * len(features), np.uint64),
+            randoms=np.empty(1024 + 4 * len(features), np.uint32),
             stream=np.random.SeedSequence(seed).generate_state(1, np.uint64),
         )
         self._step = batch * (1 + _BLOCKS_BETWEEN_PAUSES // (batch * (len(self._blocks) + 8)))
@@ -91,11 +93,12 @@ def _transpose(sets: WordMatrix, table: Annotated[Array, np.uint64, 3]) -> None:
 
 @inner
 def _refill(randoms: Array, stream: Array) -> None:
-    """Random words in bulk, which compiles to vector instructions."""
-    origin = stream[0]
-    for k in range(len(randoms)):
-        randoms[k] = mix(origin + np.uint64(k) * GOLDEN)
-    stream[0] = origin + np.uint64(len(randoms)) * GOLDEN
+    """Random numbers in bulk, two from each word, which compiles to vector instructions."""
+    origin, half = stream[0], len(randoms) // 2
+    for k in range(half):
+        word = mix(origin + np.uint64(k) * GOLDEN)
+        randoms[k], randoms[np.uint64(half + k)] = word >> _HALF, word & (ALL >> _HALF)
+    stream[0] = origin + np.uint64(half) * GOLDEN
 
 
 @inline
@@ -122,7 +125,7 @@ def _count_pivots(
                 used = 0
             left, length, order = ALL, 0, orders[draw]
             while left:
-                left &= head[_extend(order, length, randoms[np.uint64(used + length)])]
+                left &= head[_extend(order, length, np.uint64(randoms[np.uint64(used + length)]) << _HALF)]
                 length += 1
             lengths[draw], used = length, used + length
         for b in range(len(blocks)):

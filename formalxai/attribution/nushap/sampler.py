@@ -24,7 +24,7 @@ import numpy as np
 
 from formalxai.attribution.nushap.confidence_sequence import SAFE, ConfidenceSequence, best_lambda, draws_needed
 from formalxai.attribution.nushap.control_variate import REACH, ControlVariate, Learner
-from formalxai.attribution.nushap.draws import FIRST_DRAWS, DrawBatch, Draws, in_parts, joined
+from formalxai.attribution.nushap.draws import FIRST_DRAWS, DrawBatch, Draws, in_parts, joined, pivots_of
 from formalxai.attribution.nushap.guarantee import (
     CUT_SHORT,
     Accuracy,
@@ -113,6 +113,10 @@ class ControlledSampler:
         self._extend(self._proven, FIRST_DRAWS, self._draws.batch)
         return _microseconds_each(self._proven) * self._needed(self._epsilon, _USUAL_VARIANCE, REACH)
 
+    @property
+    def n_pivots_seen(self) -> int:
+        return len(np.unique(pivots_of(*self._pilot)))
+
     def estimate(self) -> Scores:
         try:
             return self._run_main(*self._run_pilot())
@@ -120,9 +124,8 @@ class ControlledSampler:
             return self.cut_short()
 
     def cut_short(self) -> Scores:
-        """The best estimate, inside the narrower of the intervals of the proven pivots and of the main run."""
-        counted, (low, high) = cut_short(self._counts, self._risk), self._sequence.bounds()
-        lower, upper, values = np.maximum(counted.lower, low), np.minimum(counted.upper, high), counted.values
+        """The best estimate that lies inside the intervals."""
+        values, lower, upper = self._earned()[:3]
         if (best := self._best_estimate()) is not None:
             values = _shifted(best, best, np.minimum(lower, upper), upper)
         lower, upper = np.fmin(lower, values), np.fmax(upper, values)
@@ -133,6 +136,13 @@ class ControlledSampler:
             return n_proofs + min(_TUNING_DRAWS, self._pilot_size(epsilon)) <= self._counts.drawn
 
         return unfinished_scores(values, lower, upper, self._drawn, is_within_reach)
+
+    def _earned(self) -> Scores:
+        """The narrower of the intervals of the proven pivots and of the main run. A lower bound above 0 is taken for a
+        proof of relevance, so only a true pivot gets one."""
+        counted, (low, high) = cut_short(self._counts, self._risk), self._sequence.bounds()
+        lower = np.maximum(counted.lower, low) * (self._counts.counts > 0)
+        return counted._replace(lower=lower, upper=np.minimum(counted.upper, high))
 
     def _best_estimate(self) -> Array | None:
         """The mean of Ỹ. That of D takes its bias off, but is mostly noise until there are many proofs."""
@@ -277,11 +287,7 @@ class ControlledSampler:
 
     def _report(self, share_done: float) -> None:
         self._share_done = max(self._share_done, share_done)
-        self._run.report(self._share_done, lambda: f"± {self._accuracy_reached():.2g} so far")
-
-    def _accuracy_reached(self) -> float:
-        counted, (low, high) = cut_short(self._counts, self._risk), self._sequence.bounds()
-        return widest(counted._replace(lower=np.maximum(counted.lower, low), upper=np.minimum(counted.upper, high)))
+        self._run.report(self._share_done, lambda: f"± {widest(self._earned()):.2g} so far")
 
     def _needed(self, epsilon: float, variance: float, reach: float) -> float:
         return draws_needed(variance, epsilon, reach, (1 - CUT_SHORT) * self._risk)

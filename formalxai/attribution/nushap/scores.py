@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formalxai.attribution.nushap.draws import Draws, DrawSampler
+from formalxai.attribution.nushap.draws import Draws, DrawSampler, in_parts
 from formalxai.attribution.nushap.exact import (
     CHEAP_STEPS,
     FEW_PLAYERS,
@@ -23,7 +23,7 @@ from formalxai.attribution.nushap.exact import (
     every_cxp,
     exact_circuit,
 )
-from formalxai.attribution.nushap.guarantee import Accuracy, PivotCounts, PivotSampler, Recipe, Run, cut_short, estimate
+from formalxai.attribution.nushap.guarantee import Accuracy, PivotCounts, Recipe, Run, cut_short, estimate
 from formalxai.attribution.nushap.pivots_of_sets import HittingSampler
 from formalxai.attribution.nushap.sampler import ControlledSampler
 from formalxai.attribution.provenance import domains_of
@@ -41,7 +41,8 @@ from formalxai.runtime.errors import TimeLimitError, check_choice
 from formalxai.runtime.progress import progress
 
 # "auto" tries to list all CXps, for so many microseconds of counted work. After a first look it takes the sampler's
-# pilot, and then goes on: for longer if sampling looks slow, and with few players for as long as it takes.
+# pilot, and then goes on: for a share of what sampling would take; for the usual time at least if the pilot has seen
+# few pivots; and with few players for as long as it takes.
 _FIRST_LOOK, _USUAL_ATTEMPT, _LONGEST_ATTEMPT = 30_000, 250_000, 1_500_000
 _SHARE_OF_SAMPLING = 0.02
 _GRACE_SECONDS = 0.2
@@ -83,7 +84,8 @@ def nushap(
     fractions : bool
         With "exact", give the scores as `fractions.Fraction`.
     time_limit : float or None
-        Seconds. A run that reaches it warns, and returns the intervals that it has earned; "exact" raises instead.
+        Seconds. A run that reaches it warns, and returns the intervals that it has earned, with its best estimate
+        inside them; "exact" raises instead.
     random_state : int, RandomState, Generator or None
         The seed of the sampling.
 
@@ -108,8 +110,8 @@ def nushap(
 
 
 def score(oracle: Oracle, recipe: Recipe, run: Run) -> Attribution:
-    oracle.check_unchanged()
     if (sets := oracle.scored_cxps()) is not None:
+        oracle.check_unchanged()  # as a CachedOracle does
         scores = _from_sets(oracle, sets, recipe, run, CHEAP_STEPS)
     else:
         scores = _from_queries(CachedOracle(oracle, run.deadline), recipe, run)
@@ -131,14 +133,19 @@ def attribution(
     )
 
 
-def sampler_of(oracle: Oracle, run: Run) -> PivotSampler | None:
-    """One that counts true pivots, or None if nothing changes the prediction."""
+def counted_pivots(oracle: Oracle, count: int, run: Run, *, is_known_to_change: bool) -> PivotCounts | None:
+    """The true pivots of so many draws, or None if nothing changes the prediction."""
     cache = CachedOracle(oracle, run.deadline)
-    if not _can_change(cache):
+    if not (is_known_to_change or _can_change(cache)):
         return None
     if (sets := oracle.scored_cxps()) is not None:
-        return HittingSampler(sets, oracle.n_features, run.seed, run.deadline)
-    return DrawSampler(Draws.of(cache, run.seed), run)
+        sampler = HittingSampler(sets, oracle.n_features, run.seed, run.deadline)
+        sampler.draw(count)
+        return sampler
+    draws, found = Draws.of(cache, run.seed), PivotCounts(cache.candidates)
+    for numbers in in_parts(range(count), draws.batch_size(0, count)):
+        found.add(draws.batch(numbers, run.deadline).pivots)
+    return found
 
 
 def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -> Scores | None:
@@ -170,10 +177,11 @@ def _from_queries(cache: CachedOracle, recipe: Recipe, run: Run) -> Scores:
             if recipe.method == "cgt":
                 return estimate(DrawSampler(draws, run), accuracy, "cgt", run.report)
             sampler = ControlledSampler(draws, accuracy, run)
-            allowance = np.clip(_SHARE_OF_SAMPLING * sampler.probe(), _USUAL_ATTEMPT, _LONGEST_ATTEMPT)
+            allowance = min(_SHARE_OF_SAMPLING * sampler.probe(), _LONGEST_ATTEMPT)
+            if sampler.n_pivots_seen <= FEW_PLAYERS:
+                allowance = np.inf if cache.candidates.sum() <= FEW_PLAYERS else max(allowance, _USUAL_ATTEMPT)
             if listing:
-                has_few_players = cache.candidates.sum() <= FEW_PLAYERS
-                sets = listing.within(_most_answers(cache, accuracy), np.inf if has_few_players else allowance)
+                sets = listing.within(_most_answers(cache, accuracy), allowance)
             if sets is None:
                 return sampler.estimate()
         sets = sets[minimal(sets, deadline=run.deadline)]

@@ -67,7 +67,7 @@ def test_guided_sampling_keeps_its_budget_and_comes_close_to_the_model(cancer):
     assert np.abs(guided - truth).sum(axis=1).mean() / 2 < 0.08
 
 
-@pytest.mark.parametrize("scope", ["model", "sample"])
+@pytest.mark.parametrize("scope", ["model", pytest.param("sample", marks=pytest.mark.slow)])
 def test_scores_depend_on_the_seed_alone(cancer, scope):
     model, data = cancer
     options = {"scope": scope, "method": "sampling", "epsilon": 0.03, "budget": 500}

@@ -1,5 +1,6 @@
 """Every quick way to a permutation's pivot, against plain queries and against the model's own predict."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -12,6 +13,7 @@ import formalxai as fx
 from formalxai.attribution.nushap.draws import Draws, QueryPivots, shuffle
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.runtime.deadlines import NEVER
+from formalxai.trees import engine, pivots
 from tests import brute, zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -22,7 +24,9 @@ def first_change(is_sufficient, order):
 
 
 @zoo.slow_on_other_tasks(product([name for name in zoo.FAMILIES if not name.endswith("tree")], zoo.TASKS), quick=1)
-def test_pivots_on_the_zoo_are_those_of_predict(family, task, seed):
+@pytest.mark.parametrize("most_words", [pivots._MOST_WORDS_OF_A_TREE, 0], ids=["ascent", "annealing"])
+def test_pivots_on_the_zoo_are_those_of_predict(monkeypatch, most_words, family, task, seed):
+    monkeypatch.setattr(pivots, "_MOST_WORDS_OF_A_TREE", most_words)
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     for row, tolerances in zip(rng.choice(len(case.space), 3), (None, None, {"b": 1}), strict=True):
         tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
@@ -59,7 +63,9 @@ def test_pivots_on_trained_models_are_those_of_plain_queries(cancer, name, seed)
 
 
 @pytest.mark.parametrize("name", ["boosted", "forest"])
-def test_local_search_finds_real_counterexamples_and_most_pivots(cancer, name, seed):
+@pytest.mark.parametrize("most_nodes", [engine.LARGE_NODES, 0], ids=["ascent", "annealing"])
+def test_local_search_finds_real_counterexamples_and_most_pivots(monkeypatch, most_nodes, cancer, name, seed):
+    monkeypatch.setattr(engine, "LARGE_NODES", most_nodes)
     model, data = trained(name, cancer)
     oracle = fx.model_oracle(model, data[seed : seed + 1], data=data)
     draws = Draws.of(CachedOracle(oracle, NEVER), seed)
@@ -68,6 +74,19 @@ def test_local_search_finds_real_counterexamples_and_most_pivots(cancer, name, s
     assert np.mean(n_free == batch.exact) > 0.6
     assert (model.predict(points) != oracle.prediction).all()
     assert not ((points != oracle.near.instance) & (np.argsort(batch.orders, axis=1) >= n_free[:, None])).any()
+
+
+def test_more_sweeps_find_more_pivots_and_a_draw_depends_on_itself_alone(monkeypatch, cancer):
+    monkeypatch.setattr(pivots, "_MOST_WORDS_OF_A_TREE", 0)
+    model, data = trained("forest", cancer)
+    draws = Draws.of(CachedOracle(fx.model_oracle(model, data[:1], data=data), NEVER), 0)
+    batch, misses = draws.batch(range(100), NEVER), []
+    for n_sweeps in (1, 48):
+        finder = replace(draws.finder, climbs=[climb._replace(n_sweeps=n_sweeps) for climb in draws.finder.climbs])
+        bounds = replace(draws, finder=finder).bounded(range(100), NEVER).heuristic
+        assert np.array_equal(bounds[90:], replace(draws, finder=finder).bounded(range(90, 100), NEVER).heuristic)
+        misses.append(np.mean(bounds > batch.exact))
+    assert misses[1] < min(0.1, misses[0] / 2)
 
 
 def test_orders_are_uniform_and_depend_on_their_number_alone():

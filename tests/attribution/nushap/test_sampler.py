@@ -20,6 +20,8 @@ from formalxai.runtime.deadlines import NEVER, Deadline
 from formalxai.runtime.errors import TimeLimitError
 from tests import brute, zoo
 
+CXPS = np.array([np.isin(np.arange(9), members) for members in ([0, 1], [2, 3], [1, 4], [5, 0], [6, 7, 4])])
+
 
 def n_free_of(cxps, orders):
     """The first moment at which all of some CXp is free."""
@@ -95,14 +97,55 @@ class Forgetful(PivotFinder):
 
 
 def test_draws_that_share_a_proof_lose_the_bias_of_their_guesses(seed):
-    cxps = np.array([np.isin(np.arange(9), members) for members in ([0, 1], [2, 3], [1, 4], [5, 0], [6, 7, 4])])
-    truth, guessed = (fx.nushap(zoo.game_oracle(sets), method="exact").values for sets in (cxps, cxps[:-1]))
+    truth, guessed = (fx.nushap(zoo.game_oracle(sets), method="exact").values for sets in (CXPS, CXPS[:-1]))
     assert np.abs(truth - guessed).max() > 0.015
-    finder = Forgetful(cxps)
+    finder = Forgetful(CXPS)
     found = ControlledSampler(Draws(np.ones(9, bool), finder, seed), Accuracy(0.003, 1e-4), Run(seed, NEVER)).estimate()
     assert finder.settled < found.work / 2
     np.testing.assert_allclose(found.values, truth, atol=0.003)
     assert found.values[8] == 0
+
+
+class Peeking(Forgetful):
+    """It overshoots by one step wherever that ends on feature 8. So its bound looks ahead, and is no stopping time."""
+
+    def upper_bounds(self, orders, n_free, deadline):
+        true = n_free_of(self.cxps, orders)
+        n_free[:] = true + (orders[np.arange(len(orders)), np.minimum(true, 8)] == 8)
+        deadline.spend(0.1 * len(orders))
+
+
+def test_bounds_that_look_ahead_bias_no_score(seed):
+    truth, finder = fx.nushap(zoo.game_oracle(CXPS), method="exact").values, Peeking(CXPS)
+    found = ControlledSampler(Draws(np.ones(9, bool), finder, seed), Accuracy(0.002, 1e-4), Run(seed, NEVER)).estimate()
+    assert finder.settled < found.work / 2
+    np.testing.assert_allclose(found.values, truth, atol=0.002)
+    assert found.values[8] == 0
+
+
+@dataclass
+class Stuck(Peeking):
+    """The time limit strikes in a proof."""
+
+    most_proofs: int = 0
+
+    def exact_pivots(self, orders, n_free, deadline):
+        if self.settled + len(orders) > self.most_proofs:
+            raise TimeLimitError("No answer within the time limit.")
+        super().exact_pivots(orders, n_free, deadline)
+
+
+@pytest.mark.parametrize(("most_proofs", "most_misplaced"), [(0, 0.25), (5, 0.25), (5_000, 0.02)])
+def test_a_run_that_is_cut_short_has_the_best_estimate_inside_its_intervals(most_proofs, most_misplaced, seed):
+    truth, players = fx.nushap(zoo.game_oracle(CXPS), method="exact").values, np.arange(10) < 9
+    finder = Stuck(np.pad(CXPS, ((0, 0), (0, 1))), most_proofs=most_proofs)
+    found = ControlledSampler(Draws(players, finder, seed), Accuracy(0.0005, 1e-3), Run(seed, NEVER)).estimate()
+    assert found.cut_short
+    assert np.abs(found.values[:9] - truth).sum() / 2 < most_misplaced
+    assert found.values.sum() == pytest.approx(1)
+    assert ((found.lower <= found.values) & (found.values <= found.upper)).all()
+    assert ((found.lower[:9] <= truth) & (truth <= found.upper[:9])).all()
+    assert found.lower[8] == found.values[9] == found.upper[9] == 0
 
 
 class Countdown(Deadline):
