@@ -81,7 +81,7 @@ def test_an_undecided_feature_is_not_counted(sampled, monkeypatch):
 
     monkeypatch.setattr(irrelevance, "mark_relevant", too_slow)
     case = zoo.case("tree", "binary", 0)
-    found = fx.compare(case.model, case.space, case.space[::9], shap_explainer="tree", scope="model", epsilon=0.3)
+    found = fx.compare(case.model, case.space, case.space[::9], shap_explainer="tree", scope="model", epsilon=0.6)
     with pytest.warns(fx.FormalXAIWarning, match="not fully decided"):
         frame = found.misleading()
     unproven = (found.nushap.values == 0) & (found.nushap.upper > 0)
