@@ -1,4 +1,4 @@
-"""Ten data sets and three libraries, each model at its library's defaults."""
+"""Ten data sets and four libraries, each model at its library's defaults."""
 
 import warnings
 from pathlib import Path
@@ -21,7 +21,7 @@ DATA_SETS = (
     "clean1",
     "home",
 )
-BOOSTED, FOREST = ("XGBoost", "LightGBM"), "RandomForest"
+BOOSTED, FOREST, CATBOOST = ("XGBoost", "LightGBM"), "RandomForest", "CatBoost"
 _ROWS = 5
 
 
@@ -76,6 +76,10 @@ def _default_model(library: str, is_regression: bool) -> Any:
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
     from xgboost import XGBClassifier, XGBRegressor
 
+    if library == CATBOOST:
+        from catboost import CatBoostClassifier
+
+        return CatBoostClassifier(verbose=False, allow_writing_files=False)
     if library == "XGBoost":
         return (XGBRegressor if is_regression else XGBClassifier)(n_jobs=1)
     if library == "LightGBM":

@@ -17,9 +17,9 @@ _PERMUTATIONS = 657_386
 
 def run(data: Path) -> Findings:
     lines = []
-    for name, sample in _workloads():
+    for name, sample in workloads():
         theirs, expected = timed(_plain, *sample, repeats=3)
-        ours, found = timed(lambda *parts: fx.nushap(fx.SampleOracle(*parts)), *sample, repeats=3)
+        ours, found = timed(our_scores, *sample, repeats=3)
         lines.append(
             {
                 "workload": name,
@@ -38,7 +38,11 @@ def run(data: Path) -> Findings:
     yield Target("largest gap between the scores", table["gap"].max(), at_most=3 * 0.0015)
 
 
-def _workloads() -> Iterator[tuple[str, tuple[Any, ...]]]:
+def our_scores(*sample: Any) -> fx.Attribution:
+    return fx.nushap(fx.SampleOracle(*sample))
+
+
+def workloads() -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Samples of the kind that shap draws: an instance's values on a random coalition, and a data row's elsewhere."""
     from sklearn import datasets
     from sklearn.ensemble import HistGradientBoostingClassifier

@@ -1,12 +1,5 @@
 """nuSHAP's sampler on the model: beside the first release, on two threads, for many rows, and against exact scores."""
 
-import io
-import subprocess
-import sys
-import tarfile
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +9,17 @@ import pandas as pd
 import formalxai as fx
 from experiments.benchmarks import grid
 from experiments.benchmarks.measuring import Findings, Target, apart, timed
+from experiments.benchmarks.releases import FIRST, released
 
-_YARDSTICK = "0ebacd5"
-_IMPORTANCE_ROWS, _MISS_RUNS = 200, 200
+_IMPORTANCE_ROWS, _MISS_RUNS, _LONG_RUN_SECONDS = 200, 200, 20
 
 
 def run(data: Path) -> Findings:
     pairs = [(name, library) for name in ("spambase", "spectf", "digits") for library in grid.BOOSTED]
     table = pd.DataFrame(pairs, columns=["data", "model"])
-    with _yardstick_first_on_path() as folder:
-        table["yardstick at ε = 0.01, s"] = theirs = [apart(seconds, data, *pair, 0.01, folder) for pair in pairs]
-    table["ours at ε = 0.0015, s"] = ours = [apart(seconds, data, *pair, 0.0015, None) for pair in pairs]
+    with released(FIRST) as yardstick:
+        table["yardstick at ε = 0.01, s"] = theirs = [yardstick.apart(seconds, data, *pair, 0.01) for pair in pairs]
+    table["ours at ε = 0.0015, s"] = ours = [apart(seconds, data, *pair, 0.0015) for pair in pairs]
     table["ratio"] = np.divide(ours, theirs)
     yield table
     yield Target("our time at the default ε over the yardstick's at 0.01, most", table["ratio"].max(), at_most=3)
@@ -39,9 +32,8 @@ def run(data: Path) -> Findings:
     together = timed(two, study.rows[:4])[0], timed(one, study.rows[:4])[0]
     yield Target("spambase, two threads over one, on single rows", by_row[0] / by_row[1], at_least=1.6)
     yield Target("spambase, two threads over one, on four rows at once", together[1] / together[0], at_least=1.6)
-    importance = timed(one.importance, study.rows[:_IMPORTANCE_ROWS])[0]
-    in_rows = importance / by_row[0] * len(study.chosen)
-    yield Target(f"spambase, importance of {_IMPORTANCE_ROWS} rows in single rows", in_rows, at_most=10)
+    yield from importance_in_rows(study)
+    yield from misplaced_in_a_second(data)
 
     forest = grid.study(data, "adult", grid.FOREST)
     limited = forest.explainer(time_limit=1)
@@ -54,9 +46,26 @@ def run(data: Path) -> Findings:
     yield Target("miss rate over α, most", (misses["miss rate"] / misses["α"]).max(), at_most=1)
 
 
-def seconds(root: Path, name: str, library: str, epsilon: float, package_folder: Path | None) -> float:
+def importance_in_rows(study: grid.Study) -> Findings:
+    for epsilon in (0.0015, 0.005):
+        explainer = study.explainer(epsilon=epsilon)
+        one_row = np.mean([timed(explainer, row)[0] for row in study.chosen])
+        in_rows = timed(explainer.importance, study.rows[:_IMPORTANCE_ROWS])[0] / one_row
+        yield Target(f"importance of {_IMPORTANCE_ROWS} rows in single rows, at ε = {epsilon}", in_rows, at_most=10)
+
+
+def misplaced_in_a_second(data: Path) -> Findings:
+    """The total variation between the scores at a limit of 1 s, and those of a long run with another seed."""
+    for name in ("spambase", "connect_4"):
+        study = grid.study(data, name, grid.FOREST)
+        long = study.explainer(epsilon=0.005, time_limit=_LONG_RUN_SECONDS, random_state=1)(study.chosen).values
+        misplaced = np.abs(study.explainer(time_limit=1)(study.chosen).values - long).sum(axis=1) / 2
+        yield pd.DataFrame({f"{name} forest, row": range(len(misplaced)), "misplaced at 1 s": misplaced})
+        yield Target(f"{name} forest, most that is misplaced at a limit of 1 s", misplaced.max(), at_most=0.1)
+
+
+def seconds(root: Path, name: str, library: str, epsilon: float) -> float:
     """The mean over the rows."""
-    assert package_folder is None or Path(fx.__file__).is_relative_to(package_folder)
     grid.warm_up()
     study = grid.study(root, name, library)
     explainer = study.explainer(epsilon=epsilon, time_limit=None)
@@ -75,18 +84,3 @@ def _miss_rate(study: grid.Study, library: str) -> dict[str, Any]:
     errors = np.abs([run.values - truths[row] for run in runs])
     rate = (errors > epsilon).mean(axis=0).max()
     return {"adult": library, "ε": epsilon, "α": alpha, "miss rate": rate, "largest error": errors.max()}
-
-
-@contextmanager
-def _yardstick_first_on_path() -> Iterator[Path]:
-    """A new process inherits this one's path, and so imports the package as it was in that release."""
-    archive = subprocess.run(
-        ["git", "archive", _YARDSTICK, "formalxai"], cwd=Path(__file__).parents[2], check=True, capture_output=True
-    )
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-        sys.path.insert(0, folder)
-        try:
-            yield Path(folder)
-        finally:
-            sys.path.remove(folder)
