@@ -1,30 +1,40 @@
 """The first answers with an empty cache of kernels, on all cores, beside the last release."""
 
+import json
 import os
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from unittest.mock import patch
+from typing import Any
 
 import pandas as pd
 
 import formalxai as fx
 from experiments.benchmarks.measuring import Findings, Target, timed
-from experiments.benchmarks.releases import LAST, TODAY, released
+from experiments.benchmarks.releases import LAST, TODAY, Package, released
 
 
 def run(data: Path) -> Findings:
     table = pd.DataFrame()
     with released(LAST) as release:
         for name, package in (("release s", release), ("today s", TODAY)):
-            with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
-                table[name] = pd.Series(package.apart(first_answers))
+            table[name] = pd.Series(_as_a_script(package))
     table.loc["all together"] = table.sum()
     table["ratio"] = table["release s"] / table["today s"]
     yield table.rename_axis("query").reset_index()
     yield Target("the README's first scores, times sooner", table["ratio"].iloc[0], at_least=3)
     yield Target("all kinds of query, times sooner", table["ratio"].iloc[-1], at_least=2)
+
+
+def _as_a_script(package: Package) -> dict[str, float]:
+    """Not in a worker process, which would leave the other cores to its siblings."""
+    path = os.pathsep.join([str(package.folder), str(Path(__file__).parents[2])])
+    with tempfile.TemporaryDirectory() as empty:
+        settings = os.environ | {"NUMBA_CACHE_DIR": empty, "PYTHONPATH": path}
+        return dict(json.loads(subprocess.check_output([sys.executable, "-P", __file__], env=settings)))
 
 
 def first_answers() -> dict[str, float]:
@@ -40,7 +50,7 @@ def first_answers() -> dict[str, float]:
     linear, tree = LogisticRegression().fit(data, classes), DecisionTreeClassifier(random_state=0).fit(data, classes)
     row = data.iloc[[19]]
 
-    def oracle(model: object = boosted) -> fx.Oracle:
+    def oracle(model: object = boosted) -> Any:
         return fx.model_oracle(model, row, data=data)
 
     queries: dict[str, Callable[[], object]] = {
@@ -57,3 +67,7 @@ def first_answers() -> dict[str, float]:
         "nuSHAP, black box": lambda: fx.NuShapExplainer(lambda rows: boosted.predict(rows), data, budget=2000)(row),
     }
     return {name: timed(query)[0] for name, query in queries.items()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(first_answers()))

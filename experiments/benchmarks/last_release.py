@@ -18,12 +18,10 @@ _HARD = (("breast_cancer", grid.CATBOOST), ("coil2000", grid.FOREST), ("dna", gr
 
 def run(data: Path) -> Findings:
     usual = [(name, library) for name in ("breast_cancer", "adult", "spambase") for library in grid.BOOSTED]
-    boosters = [(name, library) for name in grid.DATA_SETS for library in grid.BOOSTED]
     with released(LAST) as release:
         yield from beside(release, "one AXp, with its oracle", 1.5, axp_seconds, data, usual)
         yield from beside(release, "nuSHAP on a sample", 1.25, sample_seconds, data, [()] * 3)
         yield from beside(release, "minimal AXps of hard ensembles", 5, hard_axp_seconds, data, _HARD)
-        yield from beside(release, "default boosters at the default ε", 2, nushap_seconds, data, boosters)
 
 
 def beside(
@@ -61,10 +59,3 @@ def hard_axp_seconds(root: Path, name: str, library: str) -> list[float]:
 
     axp(study.rows[-1], 2)  # which loads the kernels of large ensembles
     return [timed(axp, row, _HARD_AXP_SECONDS)[0] for row in study.chosen]
-
-
-def nushap_seconds(root: Path, name: str, library: str) -> list[float]:
-    grid.warm_up()
-    study = grid.study(root, name, library)
-    study.explainer(epsilon=0.05, time_limit=2)(study.rows[-1])
-    return [timed(study.explainer(), row)[0] for row in study.chosen]

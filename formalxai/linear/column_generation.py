@@ -13,14 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    FloatMatrix,
-    Floats,
-    IntMatrix,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.records import record
 

@@ -8,15 +8,7 @@ import numpy as np
 
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.pivots import PivotFinder, pivot_by_queries
-from formalxai.runtime.arrays import (
-    Array,
-    FlagMatrix,
-    Flags,
-    FloatMatrix,
-    Floats,
-    IntMatrix,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FlagMatrix, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record

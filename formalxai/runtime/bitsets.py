@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    Ints,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, Flags, Ints, WordMatrix, Words
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import NEVER, Deadline
 from formalxai.runtime.instructions import ONE, ZERO, bit, trailing_zeros

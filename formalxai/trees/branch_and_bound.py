@@ -14,15 +14,7 @@ from formalxai.models.decisions import Goal
 from formalxai.models.rounding import slack_of_search
 from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Found
-from formalxai.runtime.arrays import (
-    Array,
-    FlagMatrix,
-    Flags,
-    Int32s,
-    Ints,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, FlagMatrix, Flags, Int32s, Ints, WordMatrix, Words
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.instructions import bit, signed, trailing_zeros

@@ -8,13 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import inline, inner
 from formalxai.runtime.records import record
 from formalxai.trees.budget_tables import CHANGES, PRICE, Choices, Forest, cell_goes_left

@@ -7,13 +7,7 @@ import numpy as np
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.oracles.requests import Request
 from formalxai.oracles.targets import Route, Target
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import inline, inner
 from formalxai.runtime.records import record
 from formalxai.trees.cells import Grid

@@ -14,12 +14,7 @@ from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.engine import ModelOracle
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.query import Search, drive
-from formalxai.runtime.arrays import (
-    Array,
-    Floats,
-    Int32s,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Floats, Int32s, Ints
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
 from formalxai.trees.ensemble import LeafGaps, TreeEnsemble

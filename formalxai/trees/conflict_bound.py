@@ -16,14 +16,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Floats,
-    Int32Matrix,
-    Int32s,
-    Uint32s,
-    Words,
-)
+from formalxai.runtime.arrays import Array, Floats, Int32Matrix, Int32s, Uint32s, Words
 from formalxai.runtime.compiling import inline, inner
 from formalxai.runtime.instructions import ZERO, bit, signed, trailing_zeros
 from formalxai.runtime.records import record

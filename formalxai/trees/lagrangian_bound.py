@@ -24,12 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formalxai.models.rounding import slack_of_relaxation
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import inline, inner
 from formalxai.runtime.instructions import ONE
 from formalxai.runtime.records import record

@@ -12,13 +12,7 @@ import numpy as np
 from formalxai.models.decisions import Goal
 from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Found, Search
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record

@@ -9,13 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from formalxai.models.decisions import Goal
-from formalxai.runtime.arrays import (
-    Array,
-    Floats,
-    Ints,
-    Uint32s,
-    WordMatrix,
-)
+from formalxai.runtime.arrays import Array, Floats, Ints, Uint32s, WordMatrix
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.instructions import ALL, ZERO, bit, signed

@@ -14,12 +14,7 @@ from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.query import Search, drive
 from formalxai.oracles.requests import Gaps, Progress, Request
 from formalxai.oracles.targets import routes_to
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record

@@ -4,15 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    FlagMatrix,
-    Flags,
-    FloatMatrix,
-    Floats,
-    IntMatrix,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FlagMatrix, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.runtime.records import record
 

@@ -4,13 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Floats,
-    Int32s,
-    Ints,
-    Words,
-)
+from formalxai.runtime.arrays import Array, Floats, Int32s, Ints, Words
 from formalxai.runtime.bitsets import unpack
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.instructions import bit

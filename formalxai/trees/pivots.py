@@ -9,12 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from formalxai.oracles.pivots import HeuristicPivotFinder, PivotFinder, pivot_by_queries
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    IntMatrix,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, IntMatrix, Ints
 from formalxai.runtime.bitsets import pack, unpack
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
@@ -37,13 +32,7 @@ from formalxai.trees.branch_and_bound import (
 from formalxai.trees.cells import GridOracle
 from formalxai.trees.conflict_bound import ConflictTable, new_conflict_table
 from formalxai.trees.leaf_masks import LeafMasks
-from formalxai.trees.local_search import (
-    SELDOM,
-    SLICE,
-    LocalSearch,
-    local_search_from,
-    steps_of,
-)
+from formalxai.trees.local_search import SELDOM, SLICE, LocalSearch, local_search_from, steps_of
 
 _MOST_WORDS_OF_A_TREE = 2.5  # on average. With more, walking a tree is quicker than going over all its leaves
 _VARIANCE_OF_A_MISS = 5.0  # about what a miss of local search adds to a score's variance, in draws

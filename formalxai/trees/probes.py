@@ -6,12 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.data.domains import Space
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.trees.nodes import Nodes, goes_left, parents_of
 

@@ -7,12 +7,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    Flags,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, Flags, Floats, Ints
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record

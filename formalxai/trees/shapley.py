@@ -12,13 +12,7 @@ import numpy as np
 from formalxai.data.domains import Space, measure
 from formalxai.data.schema import Schema
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
-from formalxai.runtime.arrays import (
-    Array,
-    FlagMatrix,
-    FloatMatrix,
-    Floats,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FlagMatrix, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.instructions import signed
 from formalxai.runtime.records import record

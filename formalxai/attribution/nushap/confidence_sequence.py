@@ -18,11 +18,7 @@ import math
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats
 from formalxai.runtime.compiling import compiled
 
 SAFE = 0.9  # of the greatest λ that keeps every factor positive

@@ -27,13 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-    IntMatrix,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record
@@ -82,7 +76,7 @@ class ControlVariate(NamedTuple):
         return found
 
 
-class Learner:
+class ControlFitter:
     """It starts with one logistic model for all features, and then lets each have weights of its own."""
 
     def __init__(self, orders: Array, n_free: Array, n_players: int, deadline: Deadline) -> None:

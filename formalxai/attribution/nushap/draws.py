@@ -6,19 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.attribution.nushap.guarantee import (
-    PivotSampler,
-    Run,
-)
+from formalxai.attribution.nushap.guarantee import PivotSampler, Run
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.oracles.pivots import PivotFinder
-from formalxai.runtime.arrays import (
-    Array,
-    IntMatrix,
-    Ints,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, IntMatrix, Ints, WordMatrix, Words
 from formalxai.runtime.bitsets import first_unhit, hitting_prefix
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, WorkLimit

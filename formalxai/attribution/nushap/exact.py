@@ -20,15 +20,7 @@ from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle
 from formalxai.explanations.marco import Unexplored, explanations
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
-from formalxai.runtime.arrays import (
-    Array,
-    FloatMatrix,
-    Floats,
-    Int32s,
-    Ints,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Int32s, Ints, WordMatrix, Words
 from formalxai.runtime.bitsets import minimal, pack, union
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit

@@ -8,10 +8,10 @@ import numpy as np
 
 from formalxai.attribution.checkpoint import Record
 from formalxai.attribution.nushap.guarantee import Accuracy, Recipe
+from formalxai.attribution.nushap.guided.active_learning import ActiveLearner
 from formalxai.attribution.nushap.guided.from_engine import GuidingImport
 from formalxai.attribution.nushap.guided.guide import DataValues, Guide
 from formalxai.attribution.nushap.guided.sample import GuidedSample, RowClock, grow_together, seconds_since
-from formalxai.attribution.nushap.guided.surrogate import Learner
 from formalxai.attribution.nushap.importance import mean_scores
 from formalxai.attribution.nushap.rows import Prepared, RowRun, RowScorer, Scope
 from formalxai.attribution.provenance import domains_of, row_labels
@@ -323,4 +323,4 @@ class SampleScope:
     def _guide(self, on_data: SampleOracle, rng: np.random.Generator, deadline: Deadline) -> Guide:
         if self._trees is not None and (guide := self._trees.guide(on_data, self._budget, rng, deadline)) is not None:
             return guide
-        return Learner(on_data, self._data, self._values, self._budget, rng)
+        return ActiveLearner(on_data, self._data, self._values, self._budget, rng)

@@ -168,6 +168,16 @@ def cut_short(found: PivotCounts, risk: float) -> Scores:
     return unfinished_scores(values, lower, upper * found.players, found.drawn, is_within_reach)
 
 
+def shifted(means: Array, variances: Array, least: Array, greatest: Array, total: float = 1) -> Array:
+    """Means seldom have the right sum. Shift them within their bounds until they do, the least certain the most."""
+    down, up = -1e10, 1e10  # far enough for even the least variance to reach its bound
+    for _ in range(100):  # bisection
+        shift = (down + up) / 2
+        values = np.minimum(np.maximum(means + shift * variances, least), greatest)
+        down, up = (shift, up) if values.sum() < total else (down, shift)
+    return np.asarray(values)
+
+
 def widest(scores: Scores) -> float:
     """Half of the widest interval."""
     return float((scores.upper - scores.lower).max() / 2)

@@ -1,6 +1,7 @@
 """The mean nuSHAP scores of many rows: each feature's chance of being the pivot, where the row is drawn too."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from formalxai.attribution.checkpoint import Keep, KeptRows
-from formalxai.attribution.nushap.guarantee import PivotCounts, PivotSampler, Recipe, Run, estimate
+from formalxai.attribution.nushap.guarantee import PivotCounts, PivotSampler, Recipe, Run, estimate, shifted
 from formalxai.attribution.nushap.rows import Prepared, RowRun, batch_size
-from formalxai.attribution.nushap.scores import attribution, cheap_exact_scores, counted_pivots, score
+from formalxai.attribution.nushap.scores import attribution, cheap_exact_scores, counted_pivots, score, unproven_pivots
 from formalxai.attribution.result import Attribution
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.scores import Scores, exact_scores
@@ -23,6 +24,7 @@ from formalxai.runtime.workers import in_order
 _ROW_MICROSECONDS = 1_000  # to make a row's oracle
 _EXACT_MICROSECONDS = 2_000_000  # what "auto" may spend on exact scores for all rows
 _FIRST_ROUND = 16
+_PREVIEW_ROWS, _PREVIEW_DRAWS = 64, 32  # and of each of those
 
 
 def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe, run: Run) -> tuple[Scores, int]:
@@ -30,15 +32,39 @@ def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe,
     rows = _Rows(oracle_of, n_rows, run)
     scores = rows.exact(recipe) if recipe.method in ("auto", "exact") else None
     if scores is None:
+        preview = _preview(oracle_of, n_rows, run)
         scores = estimate(rows, recipe.accuracy, "cgt" if recipe.method == "cgt" else "sampling", run.report)
         if rows.seen.all():  # only then is an upper bound of 0 a proof
             scores = scores._replace(upper=scores.upper * rows.possible)
+        if scores.cut_short and preview.drawn > rows.drawn:
+            means = (preview.counts + rows.counts) / (preview.drawn + rows.drawn)
+            scores = scores._replace(values=shifted(means, means, scores.lower, scores.upper, means.sum()))
     notes = [scores.note]
     if rows.constant:
         notes.append(f"Nothing changes the prediction of {len(rows.constant):,} of the rows, so they count as zeros.")
     if rows.left_out:
         notes.append(f"No set of features is sufficient for {len(rows.left_out):,} of the rows, which are left out.")
     return scores._replace(note=" ".join(filter(None, notes))), n_rows - len(rows.left_out)
+
+
+def _preview(oracle_of: Callable[[int], Oracle], n_rows: int, run: Run) -> PivotCounts:
+    """Pivots from local search alone: a better estimate than the proven ones, if the time limit leaves few of those.
+
+    It takes at most half of the time. Where it needs that much, a run with proofs would get nowhere.
+    """
+    found, rng = PivotCounts(np.ones(oracle_of(0).n_features, bool)), np.random.default_rng([run.seed, 1])
+    if not 0 < (seconds := run.deadline.remaining / 2) < np.inf:
+        return found
+    deadline = Deadline(seconds)
+    with suppress(TimeLimitError):
+        for row in np.resize(rng.permutation(n_rows), _PREVIEW_ROWS).tolist():
+            with suppress(NoExplanationError):
+                pivots = unproven_pivots(oracle_of(row), _PREVIEW_DRAWS, Run(int(rng.integers(2**63)), deadline))
+                if pivots is None:
+                    break
+                found.add(pivots)
+                found.drawn += _PREVIEW_DRAWS - len(pivots)  # a constant row counts as zeros
+    return found
 
 
 class _Rows(PivotSampler):

@@ -10,13 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from formalxai.attribution.nushap.guarantee import PivotSampler
-from formalxai.runtime.arrays import (
-    Array,
-    Ints,
-    Uint32s,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, Ints, Uint32s, WordMatrix, Words
 from formalxai.runtime.bitsets import sizes, union
 from formalxai.runtime.compiling import compiled, inline, inner
 from formalxai.runtime.deadlines import Deadline

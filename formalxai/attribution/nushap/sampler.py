@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.attribution.nushap.confidence_sequence import SAFE, ConfidenceSequence, best_lambda, draws_needed
-from formalxai.attribution.nushap.control_variate import REACH, ControlVariate, Learner
+from formalxai.attribution.nushap.control_variate import REACH, ControlFitter, ControlVariate
 from formalxai.attribution.nushap.draws import FIRST_DRAWS, DrawBatch, Draws, in_parts, joined, pivots_of
 from formalxai.attribution.nushap.guarantee import (
     CUT_SHORT,
@@ -32,6 +32,7 @@ from formalxai.attribution.nushap.guarantee import (
     Run,
     check_reachable,
     cut_short,
+    shifted,
     unfinished_scores,
     widest,
 )
@@ -127,7 +128,7 @@ class ControlledSampler:
         """The best estimate that lies inside the intervals."""
         values, lower, upper = self._earned()[:3]
         if (best := self._best_estimate()) is not None:
-            values = _shifted(best, best, np.minimum(lower, upper), upper)
+            values = shifted(best, best, np.minimum(lower, upper), upper)
         lower, upper = np.fmin(lower, values), np.fmax(upper, values)
         variance, size = (self._plan.variance, self._plan.group_size) if self._plan else (_USUAL_VARIANCE, 1)
 
@@ -151,12 +152,12 @@ class ControlledSampler:
             return None
         if self._n_main < (n_pilot := self._drawn - self._n_main):
             orders, n_free = self._pilot
-            control = Learner(orders, n_free, self._n_players, NEVER).control
+            control = ControlFitter(orders, n_free, self._n_players, NEVER).control
             total = total + control.estimates(orders, n_free).sum(axis=0)
         means = total / (self._n_main + n_pilot * (self._n_main < n_pilot))
         return np.asarray((means + corrections / (self._n_corrections + _PROOFS_TO_TRUST)).clip(0))
 
-    def _run_pilot(self) -> tuple[Learner, _Forecast]:
+    def _run_pilot(self) -> tuple[ControlFitter, _Forecast]:
         """Choose how hard to search locally, and a first control variate."""
         size, deadline, has_bounds = self._pilot_size(self._epsilon), self._run.deadline, self._draws.finder.has_bounds
         self.probe()
@@ -166,7 +167,7 @@ class ControlledSampler:
             self._draws = self._draws.tuned(proven, deadline)
             again = self._draws.bounded(range(len(proven.orders)), deadline)
             proven = proven._replace(heuristic=again.heuristic, bound_microseconds=again.bound_microseconds)
-        learner = Learner(*self._pilot, self._n_players, deadline)
+        learner = ControlFitter(*self._pilot, self._n_players, deadline)
         return learner, _Forecast(
             variances=learner.control.estimates(*self._pilot).var(axis=0),
             misses=_USUAL_MISSES + np.square(self._corrections(learner.control, proven)).sum(axis=0),
@@ -175,7 +176,7 @@ class ControlledSampler:
             bounding=proven.bound_microseconds / len(proven.orders),
         )
 
-    def _run_main(self, learner: Learner, forecast: _Forecast) -> Scores:
+    def _run_main(self, learner: ControlFitter, forecast: _Forecast) -> Scores:
         """Take fresh draws until the bounds are narrow enough. Each round is as long as all before it together, and is
         planned from those alone."""
         # The regression widens the range of the numbers. It gets the room that would not hold λ down anyway.
@@ -251,7 +252,7 @@ class ControlledSampler:
         greatest = np.where(self._counts.counts > 0, lower + self._epsilon, 0)
         if (least > greatest).any() or not least.sum() <= 1 <= greatest.sum():
             return None
-        values = _shifted(self._sequence.means, self._sums[1] / self._n_main + 1e-9, least, greatest)
+        values = shifted(self._sequence.means, self._sums[1] / self._n_main + 1e-9, least, greatest)
         lower, upper = np.minimum(lower, values), np.maximum(upper, values)
         return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn)
 
@@ -291,16 +292,6 @@ class ControlledSampler:
 
     def _needed(self, epsilon: float, variance: float, reach: float) -> float:
         return draws_needed(variance, epsilon, reach, (1 - CUT_SHORT) * self._risk)
-
-
-def _shifted(means: Array, variances: Array, least: Array, greatest: Array) -> Array:
-    """Means seldom sum to 1. Shift them within their bounds until they do, the least certain the most."""
-    down, up = -1e10, 1e10  # far enough for even the least variance to reach its bound
-    for _ in range(100):  # bisection
-        shift = (down + up) / 2
-        values = np.minimum(np.maximum(means + shift * variances, least), greatest)
-        down, up = (shift, up) if values.sum() < 1 else (down, shift)
-    return np.asarray(values)
 
 
 def _n_draws(batches: list[DrawBatch]) -> int:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formalxai.attribution.nushap.draws import Draws, DrawSampler, in_parts
+from formalxai.attribution.nushap.draws import Draws, DrawSampler, in_parts, pivots_of
 from formalxai.attribution.nushap.exact import (
     CHEAP_STEPS,
     FEW_PLAYERS,
@@ -146,6 +146,19 @@ def counted_pivots(oracle: Oracle, count: int, run: Run, *, is_known_to_change: 
     for numbers in in_parts(range(count), draws.batch_size(0, count)):
         found.add(draws.batch(numbers, run.deadline).pivots)
     return found
+
+
+def unproven_pivots(oracle: Oracle, count: int, run: Run) -> Array | None:
+    """Those that local search finds in so many draws, or None if the oracle has no such search. There are none if
+    nothing changes the prediction."""
+    if oracle.scored_cxps() is not None:
+        return None
+    if not _can_change(cache := CachedOracle(oracle, run.deadline)):
+        return np.empty(0, np.int64)
+    if not (draws := Draws.of(cache, run.seed)).finder.has_bounds:
+        return None
+    batch = draws.bounded(range(count), run.deadline)
+    return pivots_of(batch.orders, batch.heuristic)
 
 
 def cheap_exact_scores(oracle: Oracle, accuracy: Accuracy, deadline: Deadline) -> Scores | None:

@@ -17,15 +17,7 @@ from formalxai.data.decimals import as_typed, shortest_between
 from formalxai.data.domains import Space
 from formalxai.data.forms import snapped
 from formalxai.data.schema import Schema
-from formalxai.runtime.arrays import (
-    Array,
-    FlagMatrix,
-    Flags,
-    Floats,
-    Int32Matrix,
-    Int32s,
-    Ints,
-)
+from formalxai.runtime.arrays import Array, FlagMatrix, Flags, Floats, Int32Matrix, Int32s, Ints
 from formalxai.runtime.compiling import compiled, inline
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.records import record

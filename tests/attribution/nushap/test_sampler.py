@@ -18,6 +18,7 @@ from formalxai.attribution.nushap.scores import score
 from formalxai.oracles.pivots import PivotFinder
 from formalxai.runtime.deadlines import NEVER, Deadline
 from formalxai.runtime.errors import TimeLimitError
+from formalxai.trees.pivots import TreePivots
 from tests import brute, zoo
 
 CXPS = np.array([np.isin(np.arange(9), members) for members in ([0, 1], [2, 3], [1, 4], [5, 0], [6, 7, 4])])
@@ -191,6 +192,19 @@ def test_importance_is_the_mean_of_the_rows_scores(wine, method):
     np.testing.assert_allclose(found.values, truth, atol=1e-12 if found.exact else 0.01)
     assert found.values.sum() == pytest.approx(1)
     assert not found.values[truth == 0].any()
+
+
+def test_importance_that_is_cut_short_before_any_proof_has_an_estimate(wine, monkeypatch):
+    _, data, model = wine
+    truth = fx.NuShapExplainer(model, data, method="exact")(data[::30]).values.mean(axis=0)
+    monkeypatch.setattr(TreePivots, "exact_pivots", lambda *_: Countdown(0).check())
+    with pytest.warns(fx.FormalXAIWarning, match="time limit"):
+        found = fx.NuShapExplainer(model, data, method="sampling").importance(data[::30])
+    assert found.cut_short
+    assert np.abs(found.values - truth).sum() / 2 < 0.1
+    assert found.values.sum() == pytest.approx(1)
+    assert not found.lower.any()
+    assert (found.upper >= np.maximum(truth, found.values)).all()
 
 
 @pytest.mark.parametrize("method", ["exact", "sampling"])

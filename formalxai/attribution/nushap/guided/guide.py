@@ -13,13 +13,7 @@ import numpy as np
 
 from formalxai.data.similarity import Neighbourhood
 from formalxai.data.tables import Table
-from formalxai.runtime.arrays import (
-    Array,
-    IntMatrix,
-    Ints,
-    WordMatrix,
-    Words,
-)
+from formalxai.runtime.arrays import Array, IntMatrix, Ints, WordMatrix, Words
 from formalxai.runtime.bitsets import by_feature, first_unhit, hitting_prefix, minimal
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline
