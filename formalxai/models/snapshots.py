@@ -4,7 +4,6 @@ Lists, sets, dictionaries and objects are compared by the identities of their it
 """
 
 import inspect
-import zlib
 from collections import UserList, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -14,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from formalxai.models.boosters import native_reader
 from formalxai.models.fingerprints import INCIDENTAL, digest
@@ -209,7 +209,7 @@ def _arrays_of(trees: list[Any]) -> Iterator[Any]:
 
 
 def _checksums(arrays: Iterable[Any]) -> list[int]:
-    return [zlib.crc32(array.ravel("K")) for array in arrays]
+    return [xxhash.xxh3_64_intdigest(array.ravel("K")) for array in arrays]
 
 
 def _bytes_of(array: Any) -> bytes:

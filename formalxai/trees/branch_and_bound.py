@@ -89,7 +89,7 @@ def new_stack(depth: int, words: int, features: int) -> Stack:
 
 
 @compiled
-def _fill_root(masks: LeafMasks, root: Root, start: Ints, scratch: Words) -> None:
+def fill_root(masks: LeafMasks, root: Root, start: Ints, scratch: Words) -> None:
     """Work out its `edges` and `reach`."""
     for state in range(2):
         for j in range(len(root.home)):
@@ -387,7 +387,7 @@ def prepare(grid: Grid, goal: Goal, masks: LeafMasks, base: float, if_free: Arra
     features, words = len(grid.home), masks.rows.shape[1]
     edges, reach = np.empty((2, 2, features), np.int32), np.empty((2, features, words), np.uint64)
     root = Root(allowed, edges, reach, grid.home, goal.low - base, goal.high - base, noise, nudge)
-    _fill_root(masks, root, grid.cells.start, np.empty(words, np.uint64))
+    fill_root(masks, root, grid.cells.start, np.empty(words, np.uint64))
     return PreparedGoal(goal, masks, root)
 
 

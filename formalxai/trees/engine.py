@@ -32,7 +32,7 @@ from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.memo import Memo
 from formalxai.runtime.precompiling import compile_ahead
 from formalxai.trees.annealing import annealed
-from formalxai.trees.branch_and_bound import ConflictSearch, PreparedGoal, prepare
+from formalxai.trees.branch_and_bound import ConflictSearch, PreparedGoal, fill_root, free_up_to, prepare
 from formalxai.trees.budget_tables import choices_of, forest_of, free_choices
 from formalxai.trees.cells import GridOracle
 from formalxai.trees.ensemble import TreeEnsemble
@@ -75,7 +75,7 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
 
     def __init__(self, problem: Problem[TreeEnsemble]) -> None:
         super().__init__(problem)
-        compile_ahead(settle_at_home, lower_by_local_search, search_within)  # they come after the first search
+        compile_ahead(fill_root, settle_at_home, lower_by_local_search, free_up_to, search_within)  # in order of need
         model = self.grid.model
         self._has_many_trees = len(model.tree_margin) >= MANY_TREES * len(model.base) and not model.decision.exact_ties
         self._column_order = np.arange(self.n_features)
