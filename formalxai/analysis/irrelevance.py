@@ -50,7 +50,7 @@ class Relevance(NamedTuple):
 
 
 def shown_by(row: Attribution) -> Relevance:
-    """What nuSHAP's scores prove by themselves. An irrelevant feature is never a pivot, so it never scores."""
+    """What nuSHAP's scores prove by themselves. An irrelevant feature is never a true pivot, so its `lower` is 0."""
     is_proof = row.scope == "model"
     return Relevance((row.lower > 0) & is_proof, (row.upper == 0) & row.exact & is_proof, str(row.scope))
 

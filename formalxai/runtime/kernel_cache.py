@@ -2,7 +2,6 @@
 
 import hashlib
 import multiprocessing
-import os
 import pickle
 import sys
 import uuid
@@ -39,16 +38,12 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._kernel = kernel
 
     def has(self, signature: Any, context: Any) -> bool:
-        return any(os.access(folder / self._file_name(signature, context), os.R_OK) for folder in cache_folders())
+        return self._read(signature, context) is not None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        name = self._file_name(signature, context)
-        for folder in cache_folders():
-            with suppress(OSError):
-                content = (folder / name).read_bytes()
-                if content == _sealed(content[_SEAL_BYTES:]):
-                    return CompileResult._rebuild(context, *pickle.loads(content[_SEAL_BYTES:]))
+        if (content := self._read(signature, context)) is not None:
+            return CompileResult._rebuild(context, *pickle.loads(content))
         if is_watched() and multiprocessing.parent_process() is None:
             _say_once("formalxai is compiling its kernels. That happens once, and later runs start without it.")
         return None
@@ -71,6 +66,16 @@ class KernelCache(NullCache):  # type: ignore[misc]
             "formalxai cannot keep the kernels that it compiles, so each run compiles them again. "
             "Set NUMBA_CACHE_DIR to a folder that it can write to."
         )
+
+    def _read(self, signature: Any, context: Any) -> bytes | None:
+        """From the first folder that has the kernel undamaged."""
+        name = self._file_name(signature, context)
+        for folder in cache_folders():
+            with suppress(OSError):
+                content = (folder / name).read_bytes()
+                if content == _sealed(content[_SEAL_BYTES:]):
+                    return content[_SEAL_BYTES:]
+        return None
 
     def _file_name(self, signature: Any, context: Any) -> str:
         machine = [sys.version, numba.__version__, numba.config.BOUNDSCHECK, context.codegen().magic_tuple()]

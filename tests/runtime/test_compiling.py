@@ -71,6 +71,7 @@ def test_a_damaged_file_is_replaced(folders, damage):
     was_loaded()
     (path,) = folders[0].iterdir()
     path.write_bytes(damage(path.read_bytes()))
+    assert not compiled(next_number).is_kept  # so `formalxai compile` replaces it too
     assert not was_loaded()
     assert was_loaded()
 

@@ -44,7 +44,7 @@ class NuShapExplainer:
 
     A feature's score is its Shapley value in the game that a set of features wins if fixing it guarantees the
     prediction (equations 8 and 9 of the Explanation Game). Scores are at least 0 and sum to 1, and an irrelevant
-    feature scores exactly 0.
+    feature scores exactly 0 in every run that finishes.
 
     Parameters
     ----------

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from formalxai.attribution.checkpoint import Keep, KeptRows
-from formalxai.attribution.nushap.guarantee import PivotCounts, PivotSampler, Recipe, Run, estimate, shifted
+from formalxai.attribution.nushap.guarantee import (
+    Accuracy,
+    PivotCounts,
+    PivotSampler,
+    Recipe,
+    Run,
+    estimate,
+    permutations_needed,
+    shifted,
+)
 from formalxai.attribution.nushap.rows import Prepared, RowRun, batch_size
 from formalxai.attribution.nushap.scores import attribution, cheap_exact_scores, counted_pivots, score, unproven_pivots
 from formalxai.attribution.result import Attribution
@@ -25,6 +34,7 @@ _ROW_MICROSECONDS = 1_000  # to make a row's oracle
 _EXACT_MICROSECONDS = 2_000_000  # what "auto" may spend on exact scores for all rows
 _FIRST_ROUND = 16
 _PREVIEW_ROWS, _PREVIEW_DRAWS = 64, 32  # and of each of those
+_PREVIEW_SHARE = 1 / 16  # of the draws that the run itself may need
 
 
 def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe, run: Run) -> tuple[Scores, int]:
@@ -32,7 +42,7 @@ def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe,
     rows = _Rows(oracle_of, n_rows, run)
     scores = rows.exact(recipe) if recipe.method in ("auto", "exact") else None
     if scores is None:
-        preview = _preview(oracle_of, n_rows, run)
+        preview = _preview(oracle_of, n_rows, recipe.accuracy, run)
         scores = estimate(rows, recipe.accuracy, "cgt" if recipe.method == "cgt" else "sampling", run.report)
         if rows.seen.all():  # only then is an upper bound of 0 a proof
             scores = scores._replace(upper=scores.upper * rows.possible)
@@ -47,17 +57,18 @@ def mean_nushap(oracle_of: Callable[[int], Oracle], n_rows: int, recipe: Recipe,
     return scores._replace(note=" ".join(filter(None, notes))), n_rows - len(rows.left_out)
 
 
-def _preview(oracle_of: Callable[[int], Oracle], n_rows: int, run: Run) -> PivotCounts:
+def _preview(oracle_of: Callable[[int], Oracle], n_rows: int, accuracy: Accuracy, run: Run) -> PivotCounts:
     """Pivots from local search alone: a better estimate than the proven ones, if the time limit leaves few of those.
 
-    It takes at most half of the time. Where it needs that much, a run with proofs would get nowhere.
+    It takes at most half of the time. It has so few of the run's draws that one which needs that much could not finish.
     """
     found, rng = PivotCounts(np.ones(oracle_of(0).n_features, bool)), np.random.default_rng([run.seed, 1])
     if not 0 < (seconds := run.deadline.remaining / 2) < np.inf:
         return found
-    deadline = Deadline(seconds)
+    n_draws = _PREVIEW_SHARE * permutations_needed(0.25, accuracy.epsilon, accuracy.alpha)
+    deadline, n_visits = Deadline(seconds), min(_PREVIEW_ROWS, int(n_draws / _PREVIEW_DRAWS))
     with suppress(TimeLimitError):
-        for row in np.resize(rng.permutation(n_rows), _PREVIEW_ROWS).tolist():
+        for row in np.resize(rng.permutation(n_rows), n_visits).tolist():
             with suppress(NoExplanationError):
                 pivots = unproven_pivots(oracle_of(row), _PREVIEW_DRAWS, Run(int(rng.integers(2**63)), deadline))
                 if pivots is None:

@@ -69,7 +69,8 @@ def nushap(
     """The nuSHAP scores of an oracle's prediction.
 
     They are the Shapley values of the game that a set of features wins if fixing it guarantees the prediction
-    (equations 8 and 9 of the Explanation Game). They sum to 1, and an irrelevant feature scores exactly 0.
+    (equations 8 and 9 of the Explanation Game). They sum to 1, and an irrelevant feature scores exactly 0 in every
+    run that finishes.
 
     Parameters
     ----------

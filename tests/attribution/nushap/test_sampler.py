@@ -207,6 +207,15 @@ def test_importance_that_is_cut_short_before_any_proof_has_an_estimate(wine, mon
     assert (found.upper >= np.maximum(truth, found.values)).all()
 
 
+@pytest.mark.parametrize("epsilon", [0.1, 0.02])
+def test_a_time_limit_adds_few_draws_to_importance(wine, monkeypatch, epsilon):
+    _, data, model = wine
+    sizes, bound = [], TreePivots.upper_bounds
+    monkeypatch.setattr(TreePivots, "upper_bounds", lambda *given: (sizes.append(len(given[1])), bound(*given)))
+    found = fx.NuShapExplainer(model, data, method="sampling", epsilon=epsilon).importance(data[::30])
+    assert found.work <= sum(sizes) <= 1.15 * found.work
+
+
 @pytest.mark.parametrize("method", ["exact", "sampling"])
 def test_importance_leaves_out_rows_without_an_explanation_and_counts_constant_ones(method):
     rows = np.array([[0.0, 0], [0.4, 0], [5, 0], [5, 1]])
