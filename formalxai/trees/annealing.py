@@ -65,7 +65,7 @@ class Annealing(NamedTuple):
     def lower(self, orders: Array, n_free: Array, cells: Array, deadline: Deadline) -> None:
         """As `LocalSearch.lower`."""
         n_trees, n_cells = len(self.roots), len(self.value)
-        point = Point(
+        point = PointWithPaths(
             cells=np.empty_like(self.home),
             paths=np.empty((n_trees, self.depth + 1), np.uint32),
             depths=np.empty(n_trees, np.uint32),
@@ -87,7 +87,7 @@ class Annealing(NamedTuple):
 
 
 @record
-class Point(NamedTuple):
+class PointWithPaths(NamedTuple):
     cells: Int32s  # by feature
     paths: Annotated[Array, np.uint32, 2]  # by tree, the nodes from its root to the point's leaf
     depths: Uint32s  # by tree, the place of that leaf
@@ -144,7 +144,7 @@ def _tests_of(grid: Grid) -> tuple[Array, int]:
 
 @compiled
 def lower_by_annealing(
-    land: Annealing, point: Point, orders: IntMatrix, n_free: Ints, cells: Int32Matrix, first: int, most: int
+    land: Annealing, point: PointWithPaths, orders: IntMatrix, n_free: Ints, cells: Int32Matrix, first: int, most: int
 ) -> int:
     """From draw `first` on, until about `most` nodes are visited. Return the next draw."""
     tally = point.tally[0]
@@ -175,7 +175,7 @@ def lower_by_annealing(
 
 
 @inner
-def _anneal(land: Annealing, point: Point, free: Array, gap: float, hopeful: float) -> float:
+def _anneal(land: Annealing, point: PointWithPaths, free: Array, gap: float, hopeful: float) -> float:
     """Sweep over the free features until the goal is met, and return the gap. Each cooling ends at a temperature of 0,
     and so does the first sweep. The search goes on from there only if the gap has become `hopeful`."""
     tally, length = point.tally[0], min(land.n_sweeps, _SWEEPS_OF_A_COOLING)
@@ -192,7 +192,7 @@ def _anneal(land: Annealing, point: Point, free: Array, gap: float, hopeful: flo
 
 
 @inner
-def _improve(land: Annealing, point: Point, feature: int, temperature: float) -> float:
+def _improve(land: Annealing, point: PointWithPaths, feature: int, temperature: float) -> float:
     """Move a feature to its best allowed cell, or at a temperature to a good one. Return what the gap gains."""
     own, first, special = signed(point.cells[feature]), land.start[feature], land.special[feature]
     for word in range(point.tested_in.shape[1]):
@@ -220,7 +220,7 @@ def _improve(land: Annealing, point: Point, feature: int, temperature: float) ->
 
 
 @inline
-def _add_steps(land: Annealing, point: Point, feature: int, tree: int) -> None:
+def _add_steps(land: Annealing, point: PointWithPaths, feature: int, tree: int) -> None:
     """Add to `rises` what one tree gains in each cell of a feature."""
     tests, path, depth, waiting = land.tests, point.paths[tree], point.depths[tree], point.waiting
     top = 0
@@ -257,7 +257,7 @@ def _add_steps(land: Annealing, point: Point, feature: int, tree: int) -> None:
 
 
 @inline
-def _add_rise(point: Point, cell: np.uint32, rise: float) -> None:
+def _add_rise(point: PointWithPaths, cell: np.uint32, rise: float) -> None:
     point.rises[cell] += rise
     point.is_edge[cell >> np.uint32(6)] |= bit(signed(cell))
 
@@ -274,7 +274,7 @@ def _next_edge(is_edge: Array, cell: int, stop: int) -> int:
 
 
 @inner
-def _move(land: Annealing, point: Point, feature: int, cell: int) -> float:
+def _move(land: Annealing, point: PointWithPaths, feature: int, cell: int) -> float:
     """Put a feature in a cell, and return what the gap gains."""
     if cell == point.cells[feature]:
         return 0.0
@@ -297,7 +297,7 @@ def _move(land: Annealing, point: Point, feature: int, cell: int) -> float:
 
 
 @inline
-def _descend(land: Annealing, point: Point, tree: int, place: int) -> np.uint32:
+def _descend(land: Annealing, point: PointWithPaths, tree: int, place: int) -> np.uint32:
     """Follow the point from this place in a tree's path, and return its leaf."""
     path, node, first = point.paths[tree], point.paths[tree, place], place
     while land.tests[node]["left"]:
@@ -325,7 +325,7 @@ def _goes_left(land: Annealing, node: int, special_cell: int) -> bool:
 
 
 @inner
-def _gap_at(land: Annealing, point: Point) -> float:
+def _gap_at(land: Annealing, point: PointWithPaths) -> float:
     """Added up afresh, where a sum of gains would have gathered roundings."""
     gap = 0.0
     for tree in range(len(land.roots)):
@@ -334,7 +334,7 @@ def _gap_at(land: Annealing, point: Point) -> float:
 
 
 @inner
-def _go_home(land: Annealing, point: Point) -> float:
+def _go_home(land: Annealing, point: PointWithPaths) -> float:
     """Put every feature at home, and return the gap there."""
     for feature in range(len(land.home)):
         point.cells[feature] = land.home[feature]

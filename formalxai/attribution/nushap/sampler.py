@@ -167,22 +167,22 @@ class ControlledSampler:
             self._draws = self._draws.tuned(proven, deadline)
             again = self._draws.bounded(range(len(proven.orders)), deadline)
             proven = proven._replace(heuristic=again.heuristic, bound_microseconds=again.bound_microseconds)
-        learner = ControlFitter(*self._pilot, self._n_players, deadline)
-        return learner, _Forecast(
-            variances=learner.control.estimates(*self._pilot).var(axis=0),
-            misses=_USUAL_MISSES + np.square(self._corrections(learner.control, proven)).sum(axis=0),
+        fitter = ControlFitter(*self._pilot, self._n_players, deadline)
+        return fitter, _Forecast(
+            variances=fitter.control.estimates(*self._pilot).var(axis=0),
+            misses=_USUAL_MISSES + np.square(self._corrections(fitter.control, proven)).sum(axis=0),
             n_proofs=len(proven.exact),
             proving=proven.exact_microseconds,
             bounding=proven.bound_microseconds / len(proven.orders),
         )
 
-    def _run_main(self, learner: ControlFitter, forecast: _Forecast) -> Scores:
+    def _run_main(self, fitter: ControlFitter, forecast: _Forecast) -> Scores:
         """Take fresh draws until the bounds are narrow enough. Each round is as long as all before it together, and is
         planned from those alone."""
         # The regression widens the range of the numbers. It gets the room that would not hold λ down anyway.
         room = SAFE * forecast.variance(_USUAL_GROUP) / 2 / self._epsilon / _USUAL_GROUP - REACH
         while True:
-            self._plan = plan = self._planned(learner.control.within(room), forecast)
+            self._plan = plan = self._planned(fitter.control.within(room), forecast)
             is_learning = self._n_main < min(_LEARNING_DRAWS, plan.n_draws / 2)
             sums, n_draws, lessons = np.zeros_like(self._sums), 0, list[tuple[Array, Array]]()
             with closing(self._round(plan)) as batches:
@@ -197,7 +197,7 @@ class ControlledSampler:
             forecast.variances = sums[1] / n_draws - (sums[0] / n_draws) ** 2
             forecast.misses += sums[3]
             if lessons:
-                learner.learn(*map(np.concatenate, zip(*lessons, strict=True)))
+                fitter.learn(*map(np.concatenate, zip(*lessons, strict=True)))
 
     def _planned(self, control: ControlVariate, forecast: _Forecast) -> _Plan:
         """With the size of a group that ends the run soonest."""
