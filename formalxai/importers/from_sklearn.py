@@ -1,4 +1,4 @@
-"""Import the trees, forests, boosted trees and linear models of scikit-learn and imbalanced-learn."""
+"""Import the estimators of scikit-learn and imbalanced-learn."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +26,7 @@ def convert(black_box: BlackBox) -> ImportedModel:
     model, name = black_box.source, type(black_box.source).__name__
     if name not in _IMPORTERS:
         raise UnsupportedModelError(f"{name} is not a model family that can be imported{_REASONS.get(name, '')}.")
-    if getattr(model, "n_outputs_", 1) > 1:
+    if getattr(model, "n_outputs_", 1) > 1 and name != "MLPClassifier":  # that one counts its classes
         raise UnsupportedModelError(f"This {name} has several outputs.")
     return _IMPORTERS[name](black_box, schema_of(model.n_features_in_, black_box.labels))
 
@@ -165,6 +165,12 @@ def _support_vectors(black_box: BlackBox, schema: Schema) -> LinearModel:
     )
 
 
+def _perceptron(black_box: BlackBox, schema: Schema) -> ImportedModel:
+    from formalxai.importers.layers import perceptron  # a family is imported only by those who use it
+
+    return perceptron(black_box, schema)
+
+
 def _dense(matrix: Any) -> Array:
     return np.atleast_2d(np.array(matrix.toarray() if issparse(matrix) else matrix, float))
 
@@ -177,6 +183,7 @@ _FAMILIES: dict[str, Callable[[BlackBox, Schema], ImportedModel]] = {
     "GradientBoosting": _gradient_boosting,
     "HistGradientBoosting": _histogram_boosting,
     "SGD": _linear,
+    "MLP": _perceptron,
 }
 _LINEAR = ("LogisticRegression", "RidgeClassifier", "Ridge", "Lasso", "ElasticNet", "Lars", "LassoLars")
 _OTHER_LINEAR = (

@@ -1,5 +1,6 @@
 """The adapter of linear models, in which each feature has a term of its own and so its own score."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,14 +10,16 @@ from formalxai.data.groups import Grouping
 from formalxai.data.schema import Schema
 from formalxai.linear.engine import ImpossibleBoxesEngine, LinearEngine
 from formalxai.linear.model import LinearModel
-from formalxai.linear.preprocessing import terms_behind, terms_over_groups
+from formalxai.models.folding import bent_inputs, terms_behind, terms_over_groups
 from formalxai.models.preprocessing import Preprocessing
+from formalxai.models.tracing import NUMBERS
 from formalxai.oracles.engine import Engine, ModelOracle
 from formalxai.oracles.family import Family
 from formalxai.oracles.plain_form import PlainForm, form_without_terms, plain_rule, written_range
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.scores import Scores, exact_scores
 from formalxai.runtime.arrays import Array
+from formalxai.runtime.errors import UnsupportedModelError
 
 if TYPE_CHECKING:
     from formalxai.oracles.smt_formula import SmtFormula
@@ -35,7 +38,10 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         return LinearSmtOracle(problem, backend)
 
     def behind(self, model: LinearModel, steps: Preprocessing) -> LinearModel:
-        return terms_behind(model, steps)
+        if bent_inputs(steps).any():
+            raise UnsupportedModelError("A step makes this linear model non-linear, and is followed only before trees.")
+        is_read_once = np.bincount(steps.sources, steps.in_state(*NUMBERS)).max() <= 1
+        return replace(terms_behind(model, steps), monotone=model.monotone and bool(is_read_once))
 
     def over_groups(self, model: LinearModel, grouping: Grouping, schema: Schema) -> LinearModel:
         return terms_over_groups(model, grouping, schema)

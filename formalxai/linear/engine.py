@@ -159,7 +159,7 @@ class LinearEngine(Engine[LinearModel]):
         model, is_at_home = self.problem.model, allowed_values(region, self.problem.instance[None])[0]
         worst = WorstCase(*np.empty((2, len(goals), self.n_features)))
         for j, own in enumerate(self.problem.instance):
-            values = _extremes(model, region, j)
+            values = model.extremes(j, region)
             if is_at_home[j]:
                 values = np.append(own, values)  # first, so that it wins ties
             terms = model.terms_of(j, values)
@@ -201,7 +201,7 @@ class LinearEngine(Engine[LinearModel]):
     def _contenders(self, goal: Goal, region: Space, j: int, worst: float, surplus: float) -> Contenders:
         """The values that lose at most `surplus` against the `worst`."""
         model, low, high = self.problem.model, region.low[j], region.high[j]
-        values, are_all = np.append(worst, _extremes(model, region, j)), True
+        values, are_all = np.append(worst, model.extremes(j, region)), True
         # With one margin that is monotone in each number, the ends of a range are its only contenders.
         ends_suffice = model.size_slope[j] == 0 or (model.monotone and len(model.intercept) == 1)
         if j not in region.listed and low < high and not ends_suffice:
@@ -217,15 +217,6 @@ class LinearEngine(Engine[LinearModel]):
             return Contenders(values[:1], True)
         first_of_each = np.sort(np.unique(values[close], return_index=True)[1])
         return Contenders(values[close[first_of_each]], are_all)
-
-
-def _extremes(model: LinearModel, region: Space, j: int) -> Array:
-    """The values among which a linear term has its extremes: the ends of its pieces or all that are listed, and NaN."""
-    ends = [region.low[j], region.high[j]] if region.low[j] <= region.high[j] else []
-    if j in model.stairs:
-        ends = np.concatenate(model.pieces(j, region)).tolist()
-    values = np.asarray(region.listed.get(j, ends), float)
-    return np.append(values, np.nan) if region.missing[j] else values
 
 
 class ImpossibleBoxesEngine(LinearEngine):

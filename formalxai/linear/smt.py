@@ -3,7 +3,8 @@
 from typing import Any
 
 from formalxai.data.domains import Space
-from formalxai.linear.model import LinearModel, Stairs
+from formalxai.linear.model import LinearModel
+from formalxai.models.affine import Stairs
 from formalxai.models.decisions import Goal
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.smt import LoadedFormula, fixing_flags

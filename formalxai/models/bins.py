@@ -43,10 +43,15 @@ def changes_between(steps: Preprocessing, ranks: dict[int, Array], labels: Label
 
 def around(steps: Preprocessing, feature: int, crossings: Array) -> Array:
     """The ranks of the numbers near some crossings, at which another crossing would show."""
+    return np.unique(rank_of(beside(steps, feature, crossings)))
+
+
+def beside(steps: Preprocessing, feature: int, numbers: Array) -> Array:
+    """A row for each number: itself and floats ever further below it, and then as many above it."""
     bits = int(steps.validity.precision[feature])
     distances = _DISTANCES[2 ** (52 - _SPARE_BITS[bits]) > _DISTANCES]
-    steps = np.concatenate([-distances, 1 + distances]) << _SPARE_BITS[bits]
-    return np.unique(rank_of(snapped(crossings, bits))[:, None] + steps)
+    offsets = np.concatenate([-distances, 1 + distances]) << _SPARE_BITS[bits]
+    return float_of(rank_of(snapped(numbers, bits))[:, None] + offsets)
 
 
 def are_equal(first: Array, second: Array) -> Array:

@@ -57,6 +57,20 @@ def slack_of_terms(n_terms: int, size: float, unit: float) -> float:
     return (n_terms + 16) * size * (2 * unit + 2 * FLOAT64_UNIT)
 
 
+def slack_of_layer(roundings: int, size: Array, unit: float) -> Array:
+    """How far one layer of a network errs, for the inputs that the library has handed it.
+
+    Its result is a sum of products, of magnitudes that sum to `size`, and each passes through at most n = `roundings`
+    operations. That holds in whatever order a matrix product adds, and a fused multiply-add only spares some. So the
+    error is at most n·u / (1 − n·u) of the size (Higham, lemma 3.1). Our own float64 errs as often, once in folding the
+    layer and once in using it. A library may also flush each result below the least normal float32 to 0.
+
+    A network needs no more: its result is the exact one of a network to whose neurons these errors are added.
+    """
+    share = roundings * (unit + 2 * FLOAT64_UNIT)
+    return np.asarray(share / (1 - share) * size + roundings * UNDERFLOW)
+
+
 def slack_of_link(predictions: Array, unit: float, *, may_underflow: bool) -> Array:
     """How far the library's link may put each of these predictions from the link's exact value."""
     magnitudes = np.abs(np.nan_to_num(predictions, posinf=0, neginf=0))

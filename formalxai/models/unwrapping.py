@@ -4,6 +4,7 @@ Wrappers are looked through in any nesting. To add one, write a function that op
 To add a library, give its margin a line in `_MARGIN_KEYWORDS`.
 """
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -172,6 +173,8 @@ class Unwrapped:
             return partial(self._ask_final, "predict", **_MARGIN_KEYWORDS[library_of(self.final)])
         if library_of(self.final) == "sklearn" and hasattr(self.final, "_linear_predictor"):
             return partial(self._ask_final, "_linear_predictor")
+        if sklearn_name(self.final) in ("MLPClassifier", "MLPRegressor"):
+            return self._last_layer
         if has_log_link(self.final):
             return self._log_of_prediction
         if self.movers and self.is_regressor:
@@ -206,6 +209,12 @@ class Unwrapped:
     def _ask_final(self, method: str, table: Any, **keywords: Any) -> Any:
         """A search would not pass keywords on, and a calibration has no margin to give."""
         return getattr(self.final, method)(self.transform(table), **keywords)
+
+    def _last_layer(self, table: Any) -> Any:
+        """The library's own pass through a perceptron, without the sigmoid or the softmax at its end."""
+        bare = copy.copy(self.final)
+        bare.out_activation_ = "identity"
+        return bare._forward_pass_fast(self.transform(table))
 
     def _log_of_prediction(self, table: Any) -> Any:
         return np.log(self._ask_final("predict", table))

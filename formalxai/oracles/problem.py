@@ -68,7 +68,7 @@ class Problem(Generic[M]):
             raise
 
     def _check_data_are_finite(self) -> None:
-        """Name a value of the data that has left a linear model without bounds."""
+        """Name a value of the data that has left the model without bounds."""
         if self.data is None:
             return
         is_unbounded = np.maximum(-self.free.low, self.free.high) >= LARGEST
@@ -78,7 +78,7 @@ class Problem(Generic[M]):
             value = show(float(self.data.values[rows[0], columns[0]]))
             raise InputError(
                 Option("data"),
-                f" has {self.schema.names[columns[0]]} = {value} in row {rows[0]}, and a linear model needs finite "
+                f" has {self.schema.names[columns[0]]} = {value} in row {rows[0]}, and the model needs finite "
                 "bounds. Mend or drop that row, or give the column's range in ",
                 Option("domains"),
                 ".",
