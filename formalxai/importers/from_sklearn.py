@@ -171,6 +171,12 @@ def _perceptron(black_box: BlackBox, schema: Schema) -> ImportedModel:
     return perceptron(black_box, schema)
 
 
+def _neighbours(black_box: BlackBox, schema: Schema) -> ImportedModel:
+    from formalxai.importers.training_rows import nearest_neighbours
+
+    return nearest_neighbours(black_box, schema)
+
+
 def _dense(matrix: Any) -> Array:
     return np.atleast_2d(np.array(matrix.toarray() if issparse(matrix) else matrix, float))
 
@@ -196,10 +202,11 @@ _IMPORTERS = (
     | {name + tuned: _linear for name in _LINEAR for tuned in ("", "CV")}
     | dict.fromkeys(_OTHER_LINEAR, _linear)
     | dict.fromkeys(("AdaBoostClassifier", "RUSBoostClassifier"), _adaboost)
-    | {"BalancedRandomForestClassifier": _forest}
+    | {"BalancedRandomForestClassifier": _forest, "KNeighborsClassifier": _neighbours}
     | dict.fromkeys(("SVC", "SVR"), _support_vectors)
 )
 _REASONS = {
+    "KNeighborsRegressor": ": of nearest neighbours, only a KNeighborsClassifier can be",
     "AdaBoostRegressor": ": it takes a weighted median of its trees, which is no sum",
     "EasyEnsembleClassifier": ": the probabilities of its boosted members do not add up",
     "QuadraticDiscriminantAnalysis": ": it multiplies features. LinearDiscriminantAnalysis can be",

@@ -1,4 +1,7 @@
-"""A ReLU network over the user's own columns:  z₁ = sums(x),  z_{k+1} = relu(z_k) · W_k + b_k,  margins = the last z."""
+"""A ReLU network over the user's own columns:
+
+z₁ = sums(x),    z_{k+1} = relu(z_k) · W_k + b_k,    and the last z is the margins.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

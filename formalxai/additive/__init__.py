@@ -1,0 +1,1 @@
+"""Additive models whose terms are curves."""
