@@ -173,6 +173,8 @@ class Unwrapped:
             return partial(self._ask_final, "predict", **_MARGIN_KEYWORDS[library_of(self.final)])
         if library_of(self.final) == "sklearn" and hasattr(self.final, "_linear_predictor"):
             return partial(self._ask_final, "_linear_predictor")
+        if library_of(self.final) == "sklearn" and hasattr(self.final, "predict_joint_log_proba"):
+            return partial(self._ask_final, "predict_joint_log_proba")  # naive Bayes: a column for each class
         if sklearn_name(self.final) in ("MLPClassifier", "MLPRegressor"):
             return self._last_layer
         if has_log_link(self.final):
