@@ -44,6 +44,10 @@ class Layer(NamedTuple):
             roundings=self.roundings + other.roundings,
         )
 
+    def share(self, unit: float) -> float:
+        """How much of the size its error can be."""
+        return float(slack_of_layer(self.roundings, np.ones(1), unit)[0])
+
     def slack(self, magnitudes: Array, unit: float) -> Array:
         """By output, how far the library's result may be from the exact one, for inputs of at most this size."""
         return slack_of_layer(self.roundings, magnitudes @ self.size_weights + self.size_bias, unit)
