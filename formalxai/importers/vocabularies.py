@@ -6,6 +6,7 @@ Most take any other value for "unknown" without a word, so a misspelled category
 import json
 import math
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +17,14 @@ import numpy as np
 import pandas as pd
 
 from formalxai.importers.files import catboost_files
+from formalxai.importers.from_interpret import texts_of
 from formalxai.models.boosters import Booster, lightgbm_header
-from formalxai.models.unwrapping import library_of
+from formalxai.models.unwrapping import is_ebm, library_of
 
 # CatBoost keeps the statistics of a category with the signed 32-bit hash h under CalcHash(0, h) = M·M·h mod 2⁶⁴
 # (catboost/libs/model/hash.h).
 _M = 0x4906BA494954CB65
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,15 @@ def _of_lightgbm(model: Any) -> dict[int, Vocabulary]:
     }
 
 
+def _of_interpret(model: Any) -> dict[int, Vocabulary]:
+    """It knows a number by its shortest text, so a column of such texts may as well be read as numbers."""
+    found = {}
+    for j, texts in (texts_of(model) if is_ebm(model) else {}).items():
+        are_numbers = all(_NUMBER.fullmatch(text) and str(json.loads(text)) == text for text in texts)
+        found[j] = Vocabulary(tuple(map(json.loads, texts) if are_numbers else texts), takes_missing=True)
+    return found
+
+
 def _of_catboost(model: Any) -> dict[int, Vocabulary]:
     """A table of statistics has every category. Of a one-hot feature, only those that some tree tests are kept."""
     from catboost import CatBoostError
@@ -171,4 +183,5 @@ _READERS = {
     "skrub": _of_skrub,
     "lightgbm": _of_lightgbm,
     "catboost": _of_catboost,
+    "interpret": _of_interpret,
 }

@@ -29,6 +29,7 @@ _MARGIN_KEYWORDS: dict[str, dict[str, Any]] = {
     "lightgbm": {"raw_score": True},
     "catboost": {"prediction_type": "RawFormulaVal"},
 }
+_MADE_UP_NAMES = ("{}", "Column_{}", "feature_{:04}")  # by pandas, LightGBM and interpret
 
 
 class Opened(NamedTuple):
@@ -156,9 +157,8 @@ class Unwrapped:
     def labels(self) -> list[Any] | None:
         """The names of the columns that the model was fitted on, unless its library made them up."""
         names = self._recorded_names()
-        if not names or self.is_numbered or names == [f"Column_{j}" for j in range(len(names))]:
-            return None
-        return names
+        is_made_up = any(names == [pattern.format(j) for j in range(len(names))] for pattern in _MADE_UP_NAMES)
+        return None if is_made_up else names
 
     @property
     def is_numbered(self) -> bool:
@@ -201,6 +201,8 @@ class Unwrapped:
     def check_fitted(self) -> None:
         if library_of(self.final) == "catboost":
             fitted = self.final.is_fitted()
+        elif is_ebm(self.final):
+            fitted = hasattr(self.final, "term_scores_")
         elif library_of(self.final) in ("sklearn", "imblearn", "xgboost", "lightgbm") and hasattr(self.final, "fit"):
             fitted = _is_fitted(self.final)
         else:
@@ -239,8 +241,15 @@ def sklearn_name(part: Any) -> str | None:
     return type(part).__name__ if library_of(part) == "sklearn" else None
 
 
+def is_ebm(part: Any) -> bool:
+    """Whether this is one of interpret's Explainable Boosting Machines, with differential privacy or without."""
+    return library_of(part) == "interpret" and type(part).__name__.removeprefix("DP").startswith("ExplainableBoosting")
+
+
 def has_log_link(estimator: Any) -> bool:
-    """Whether this is a regressor of scikit-learn's that predicts the exponential of its margin."""
+    """Whether this is a regressor of scikit-learn's or interpret's that predicts the exponential of its margin."""
+    if is_ebm(estimator):
+        return bool(estimator.link_ == "log")
     if sklearn_name(estimator) in ("PoissonRegressor", "GammaRegressor", "TweedieRegressor"):
         return type(estimator._base_loss.link).__name__ == "LogLink"
     return library_of(estimator) == "sklearn" and getattr(estimator, "loss", None) in ("poisson", "gamma")
