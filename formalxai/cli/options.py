@@ -83,7 +83,10 @@ allow_pickle = click.option("--allow-pickle", is_flag=True, help="Load a pickle,
 table = group(
     click.argument("table", type=FILE),
     click.option(
-        "--model", "model_file", type=FILE, help="A model saved by XGBoost, LightGBM, skops, pickle or joblib."
+        "--model",
+        "model_file",
+        type=FILE,
+        help="A model saved by XGBoost, LightGBM, CatBoost, ONNX, skops, pickle or joblib.",
     ),
     allow_pickle,
     click.option("--rows", default="0", help="Rows of TABLE, counted from 0, as in 0,4,10-19; or all."),

@@ -15,6 +15,7 @@ import pandas as pd
 
 from formalxai.importers.importing import IMPORTERS, Model, as_black_box
 from formalxai.importers.vocabularies import Vocabulary, vocabularies_of
+from formalxai.models.bare_networks import NetworkEstimator
 from formalxai.models.boosters import Booster
 from formalxai.models.imported import ImportedModel
 from formalxai.models.unwrapping import Unwrapped, library_of, sklearn_name, transformers_in
@@ -89,7 +90,7 @@ class ColumnUses:
                 self._look_up(final, flow)
         else:
             self._look_up(final, flow)
-            if library_of(final) not in IMPORTERS and not isinstance(final, Booster):
+            if library_of(final) not in IMPORTERS and not isinstance(final, Booster | NetworkEstimator):
                 self.foreign.update(source.position for source in flow.sources.values())
 
     def _steps(self, steps: Iterable[Any], flow: _Flow) -> _Flow:

@@ -12,7 +12,9 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
+from formalxai.models.bare_networks import function_of, is_torch_module
 from formalxai.models.boosters import booster_library, lightgbm_trees
 from formalxai.models.own_code import enclosed, is_own, members_of, names_in, referred_to
 from formalxai.models.unwrapping import Unwrapped, library_of
@@ -91,7 +93,9 @@ def _parts(value: Any) -> list[Any]:
         return _function_parts(value)
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
-    return _booster_parts(value) or _object_parts(value)
+    if (function := function_of(value)) is not None:
+        return function.identity()
+    return _module_parts(value) if is_torch_module(value) else _booster_parts(value) or _object_parts(value)
 
 
 def _in_bulk(items: list[Any]) -> list[Any]:
@@ -146,6 +150,25 @@ def _catboost_parts(model: Any) -> list[Any]:
     for name in list(notes):
         del notes[name]
     return [bytes(bare._object._serialize_model()), kept, model._object._get_loss_function_name()]
+
+
+def _module_parts(module: Any) -> list[Any]:
+    """The order of its layers counts. The keys of its hooks do not, since PyTorch numbers those through a process."""
+    hooks = {
+        name: list(held.values())
+        for name, held in vars(module).items()
+        if isinstance(held, Mapping) and "_hooks" in name
+    }
+    return [vars(module) | hooks, list(module._modules.keys())]
+
+
+def tensor_checksum(tensor: Any) -> object:
+    """It tells quickly whether a tensor has changed. PyTorch's own count of changes misses those to its `data`."""
+    try:
+        numbers = tensor.numpy(force=True)
+    except (TypeError, RuntimeError):  # NumPy lacks its dtype or its layout
+        return digest(tensor)
+    return numbers.dtype, numbers.shape, xxhash.xxh3_64_intdigest(numbers.ravel())
 
 
 def _object_parts(value: Any) -> list[Any]:

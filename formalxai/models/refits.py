@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from formalxai.models.bare_networks import function_of
 from formalxai.models.boosters import booster_library
 from formalxai.models.fingerprints import INCIDENTAL, digest, fingerprint
 from formalxai.models.own_code import enclosed, is_own, members_of, only_describes, referred_to
@@ -23,10 +24,11 @@ from formalxai.models.snapshots import Snapshot, acting, is_model, is_same
 from formalxai.models.unwrapping import Unwrapped, library_of
 from formalxai.runtime.errors import RefittedError
 
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn", "interpret")
 # Attributes of their estimators that are only for fitting, or only report on it.
 _OF_A_SEARCH = ("pre_dispatch", "scorer_", "cv_results_", "best_params_")
-_INERT = INCIDENTAL | {"memory", "callbacks", "importance_type", *_OF_A_SEARCH}
+_OF_AN_EBM = ("callback", "bagged_scores_", "standard_deviations_", "bin_weights_")
+_INERT = INCIDENTAL | {"memory", "callbacks", "importance_type", *_OF_A_SEARCH, *_OF_AN_EBM}
 _READ_AT_HANDOVER = ("classes_", "feature_names_in_")
 _MOST_VARIABLES = 200  # a tree that is built of objects has far more. The rest are then watched as one
 _CHANGED = "The model has been refitted or changed since it was handed over"
@@ -179,6 +181,10 @@ class _State:
             return [part.func, *self._take_variables("a partial function", _readers(arguments, arguments))]
         if booster_library(part) or not (hasattr(part, "__dict__") or is_own(type(part))):
             return []
+        if (function := function_of(part)) is not None:
+            self.estimators.add_reading(function.checksum)
+            self.estimators.add([function.network])
+            return self._take_variables("the network", function.settings())
         if library_of(part) == "formalxai":
             self.estimators.add(filter(is_model, vars(part).values()))
             return []

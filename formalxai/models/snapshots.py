@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 from formalxai.models.boosters import native_reader
-from formalxai.models.fingerprints import INCIDENTAL, digest
+from formalxai.models.fingerprints import INCIDENTAL, digest, tensor_checksum
 from formalxai.models.own_code import is_own
 from formalxai.models.unwrapping import library_of
 from formalxai.runtime.arrays import Array
@@ -75,6 +75,10 @@ class Snapshot:
         self._names.append(_Names(names, dict(names), matters_if_new, inert))
         self._add_view(names.values())
 
+    def add_reading(self, read: Callable[[], object]) -> None:
+        """Remember what a function gives. It counts among the contents."""
+        self._readings.append((read, read()))
+
     def has_moved(self, *, contents: bool) -> bool:
         """Whether anything at all is different, even what cannot matter. Without `contents`, arrays are not read."""
         return not _are_identical(self._present_items(), self._items) or (contents and not self._has_same_contents())
@@ -123,7 +127,7 @@ class Snapshot:
             self._arrays.append(memory := array.ravel("K"))
             self._bytes_of_arrays.append(_bytes_of(memory))
         else:
-            self._add_reading(partial(_checksums, [array]))
+            self.add_reading(partial(_checksums, [array]))
         if array.dtype != object:
             return ()
         items: list[Any] = array.ravel().tolist()
@@ -136,17 +140,17 @@ class Snapshot:
             self._trees.append(tree)
             self._bytes_of_trees += map(_bytes_of, arrays)
         else:
-            self._add_reading(lambda: _checksums(_arrays_of([tree])))
+            self.add_reading(lambda: _checksums(_arrays_of([tree])))
 
     def _take_object(self, value: Any) -> Iterable[Any]:
         library = library_of(value)
         if library == "sklearn" and type(value).__name__ == "Tree":
             self._take_tree(value)
         elif (read := native_reader(value)) is not None:
-            self._add_reading(read)
+            self.add_reading(read)
             return [getattr(value, "pandas_categorical", None)]
         elif library in _LIBRARIES_OF_TABLES and hasattr(type(value), "shape"):
-            self._add_reading(partial(digest, value))
+            self.add_reading(partial(tensor_checksum if hasattr(value, "is_leaf") else digest, value))
         elif inspect.isclass(value) or inspect.ismodule(value):
             pass
         elif is_model(value) or callable(value) or (is_own(type(value)) and not hasattr(value, "__dict__")):
@@ -158,9 +162,6 @@ class Snapshot:
     def _take_attributes(self, value: Any) -> Iterable[Any]:
         self.add_names(vars(value), lambda name: False)
         return acting(vars(value)).values()
-
-    def _add_reading(self, read: Callable[[], object]) -> None:
-        self._readings.append((read, read()))
 
     def _add_view(self, view: Collection[Any]) -> None:
         self._views.append(view)

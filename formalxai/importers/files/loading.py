@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from formalxai.importers.files import lightgbm_files, xgboost_files
+from formalxai.importers.files import lightgbm_files, onnx_files, xgboost_files
 from formalxai.importers.files.objects import load_after_trial, restored
 from formalxai.importers.files.structure import DamageError
 from formalxai.runtime.errors import FormalXAIError, InputError, Option, first_line, listing, require
@@ -27,7 +27,7 @@ _PICKLE_STARTS = (
     b"\x5d\0",
     b"\x04\x22",
 )
-_LIBRARIES = "XGBoost, LightGBM, CatBoost, skops, pickle or joblib"
+_LIBRARIES = "XGBoost, LightGBM, CatBoost, ONNX, skops, pickle or joblib"
 # What skops does not vouch for, but ordinary models are made of. A partial can wrap only what is trusted too.
 _TRUSTED = re.compile(
     r"""numpy\.dtype | collections\.(OrderedDict|defaultdict) | functools\.partial
@@ -48,7 +48,7 @@ _TRUSTED = re.compile(
 
 
 def load_model(path: PathLike, *, allow_pickle: bool = False) -> Any:
-    """The files of XGBoost, LightGBM, CatBoost and skops; pickle and joblib only with `allow_pickle`."""
+    """The files of XGBoost, LightGBM, CatBoost, ONNX and skops; pickle and joblib only with `allow_pickle`."""
     try:
         return _load(Path(path), allow_pickle)
     except FormalXAIError:
@@ -76,7 +76,13 @@ def _load(path: Path, allow_pickle: bool) -> Any:
     if content.startswith(b"CBM1"):
         return load_after_trial(path, "catboost")
     if content.startswith(b"PK") and zipfile.is_zipfile(path):
+        if b"/data.pkl" in content or b"/archive_format" in content:
+            raise InputError(
+                f"{path} was saved by PyTorch. Load it in Python and pass the module, or export that to ONNX."
+            )
         return _skops(path, allow_pickle)
+    if onnx_files.is_onnx(path, content):
+        return onnx_files.load(path)
     if xgboost_files.is_of_the_old_binary_format(content) and not content.startswith(b"\x80"):
         raise InputError(
             f"{path} is too old: XGBoost 3.1 dropped its binary format. "
