@@ -14,7 +14,7 @@ from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import NoExplanationError
 
 MAX_KNOWN_SETS = 65_536
-_ANSWER_MICROSECONDS = 100  # besides the work that the oracle reports
+ANSWER_MICROSECONDS = 100  # besides the work that the oracle reports
 
 
 class CachedOracle:
@@ -35,7 +35,7 @@ class CachedOracle:
     def ask(self, fixed: Array, order: Array | None = None) -> Array | None:
         """The oracle's `refute`: where a counterexample differs, or None if the fixed features are sufficient."""
         self.deadline.check()
-        self.deadline.spend(_ANSWER_MICROSECONDS)
+        self.deadline.spend(ANSWER_MICROSECONDS)
         if (differs := self.oracle.refute(fixed, self.deadline, order)) is not None:
             self.cxps.add(differs)
         return differs

@@ -119,8 +119,8 @@ def search_rows(
             round_off(sums, pieces, boxes, relaxed)
             _nearness_at(sums, pieces, boxes, boxes.candidate, contest.rows[:count], contest.lead)
             status, lead = _outcome(election, contest.classes, contest.error, contest.lead[:count], contest)
-            key = max(key, lead) + P[2] * abs(key - lead)
-        _score(boxes, relaxed, election, contest, count, P)
+            key = max(key, lead)
+        key += P[2] * _score(boxes, relaxed, election, contest, count, P)
         feature = best_to_split(boxes)
         if feature < 0:
             status = POSSIBLE if status == PAUSED else status
@@ -237,7 +237,9 @@ def _sieve(
             by_class[i] += leads[i] < 0
             by_all[i] += leads[i] < 0
             n_dropped += (by_class[i] >= decisive) | (by_all[i] >= k)
-        if n_dropped:
+        if first >= P[4] and count > P[5] and n_dropped < P[6] * count:
+            break
+        if n_dropped > P[7] * count:
             n_kept = n_wanted = 0
             for i in range(count):
                 contest.kept[n_kept] = i
@@ -249,6 +251,14 @@ def _sieve(
             if n_wanted * n_classes < k:
                 return 0
 
+    n_kept = 0
+    for i in range(count):
+        contest.kept[n_kept], has_say = i, total[i] < k
+        for label in range(n_classes):
+            has_say &= beaten[label, i] < _decisive(election, label)
+        n_kept += has_say
+    count = n_kept
+    _keep(contest, count, n_corners)
     for label in range(n_classes):
         contest.votes[1, label] = _most_votes(election, contest, count, label, True)
         contest.votes[0, label] = k - _most_votes(election, contest, count, label, False)
@@ -386,19 +396,21 @@ def _aim_at_wanted_rows(
 
 
 @inner
-def _score(boxes: Boxes, relaxed: Relaxation, election: Election, contest: Contest, count: int, P: Floats) -> None:
-    """Each mover scores how far it can move the wanted rows against the nearest others."""
-    top = contest.top[: election.k // 2 + 1]
+def _score(boxes: Boxes, relaxed: Relaxation, election: Election, contest: Contest, count: int, P: Floats) -> float:
+    """Each mover scores how far it can move a wanted row against the nearest others, on average. Return their sum."""
+    top, total = contest.top[: election.k // 2 + 1], 0.0
     found = _list_nearest(contest.nearness[:count], contest.classes, election.is_wanted, 0, top)
     for m, j in enumerate(boxes.movers[: boxes.n_movers[0]]):
         boxes.scores[j] = 0.0
         for corner in range(relaxed.first_corner[m], relaxed.first_corner[m + 1]):
-            column, spread = contest.columns[corner], 0.0
-            for i in range(min(count, np.int64(P[3]))):
+            column, spread, n_pairs = contest.columns[corner], 0.0, 0
+            for i in range(count):
                 if election.is_wanted[contest.classes[i]]:
                     for place in range(found):
-                        spread += abs(column[i] - column[top[place]])
-            boxes.scores[j] = max(boxes.scores[j], spread)
+                        spread, n_pairs = spread + abs(column[i] - column[top[place]]), n_pairs + 1
+            boxes.scores[j] = max(boxes.scores[j], spread / max(n_pairs, 1))
+        total += boxes.scores[j]
+    return total
 
 
 @compiled

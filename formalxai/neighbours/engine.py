@@ -18,7 +18,7 @@ from formalxai.splitting.engine import Splitter, SplittingEngine
 from formalxai.splitting.linear_bounds import most_corners, new_relaxation
 from formalxai.splitting.pieces import CutBox, SumTables
 
-P = np.array([2, 4, 0.0, 200, 0.5, 0.5, 0.5, 0.02, 0, 0])
+P = np.array([2, 4, 0.1, 200, 4, 50, 0.03, 0.15, 0, 0])
 
 
 class RowSplitter(Splitter):

@@ -67,7 +67,6 @@ class Neurons(NamedTuple):
     value: Floats  # z at some point
     rows: FloatMatrix  # scratch space
     zeros: Floats
-    best_notes: Floats
     # These three are the box's notes.
     tuning: Floats  # α or β
     switch: Floats  # 1 if the search has switched it on, and -1 if off

@@ -74,21 +74,16 @@ def _visit(
     neurons: Neurons,
     P: Floats,
 ) -> int:
-    best_notes, best, pace = neurons.best_notes, np.inf, P[1]
+    before = np.inf
     for step in range(np.int64(P[0]) + 1):
         bound, rounding = dual_bound(sums, pieces, boxes, relaxed, wiring, aims, neurons)
         if bound < 0:
             return PAUSED
-        if bound < best:
-            best = bound
-            copy(boxes.notes, best_notes)
-        else:
-            pace *= P[2]
-        if step == P[0] or not tune(sums, pieces, boxes, relaxed, wiring, aims, neurons, pace * bound):
+        if step == P[0] or (before - bound) * P[8] < bound:
             break
-    if bound > best:
-        copy(best_notes, boxes.notes)
-        bound, rounding = dual_bound(sums, pieces, boxes, relaxed, wiring, aims, neurons)
+        if not tune(sums, pieces, boxes, relaxed, wiring, aims, neurons, P[1] * bound):
+            break
+        before = bound
 
     round_off(sums, pieces, boxes, relaxed)
     copy(boxes.base, neurons.value)
@@ -105,7 +100,7 @@ def _visit(
     lost, feature = clip(sums, pieces, boxes, relaxed, bound), best_to_split(boxes)
     if lost > P[3] or feature < 0:
         put_back(boxes, key)
-    elif promise * P[4] > boxes.scores[feature]:
+    elif promise * P[4] / (len(wiring.start) - 2) ** P[11] > boxes.scores[feature]:
         for switch in (-1.0, 1.0):
             neurons.switch[neuron], neurons.tuning[neuron] = switch, 0.0
             put_back(boxes, key)

@@ -21,7 +21,7 @@ from formalxai.splitting.linear_bounds import most_corners, new_relaxation
 from formalxai.splitting.pieces import CutBox, SumTables
 from formalxai.splitting.rounding_tmp import slack_of_splitting
 
-P = np.array([6, 1.5, 0.5, 0.4, 0.5, 0.5, 0.5, 0.02, 0, 0])
+P = np.array([8, 1.2, 0.5, 0.3, 1.5, 0.2, 0.5, 0.1, 3, 0, 1, 2])
 _CLEAR = 4  # slacks of a point, which leaves room for the checker's
 
 
@@ -48,7 +48,6 @@ class NetworkSplitter(Splitter):
             value=value,
             rows=np.zeros((3, count + n_goals)),
             zeros=np.zeros(n_corners),
-            best_notes=self.first_notes.copy(),
             tuning=tuning,
             switch=switch,
             weight=weight,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -58,6 +58,7 @@ class Oracle(ABC):
     prediction: Any
     near: Neighbourhood
     population: Population
+    has_hard_sets: ClassVar[bool] = False  # `refute` is mostly quick, but may take any time or meet a tie
 
     @property
     def feature_names(self) -> tuple[str, ...]:

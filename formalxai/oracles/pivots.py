@@ -7,7 +7,7 @@ up to and including it. Read backward, it is the feature whose fixing makes a co
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,15 @@ from formalxai.runtime.deadlines import Deadline
 Refute: TypeAlias = Callable[[Array, Deadline, Array], Array | None]  # as `Oracle.refute`
 
 
+class Brackets(NamedTuple):
+    """What is known of draws that may have been left open: the true `n_free` is from `least` to the one found."""
+
+    least: Array
+    is_close: Array  # more work would not close it, since the library's rounding decides
+
+
 class PivotFinder(ABC):
-    """Both methods lower `n_free` in place, from values at which the prediction is known to be able to change.
+    """Its methods lower `n_free` in place, from values at which the prediction is known to be able to change.
 
     They report their work to the deadline. Each draw's result depends on that draw alone.
     """
@@ -32,6 +39,11 @@ class PivotFinder(ABC):
     @abstractmethod
     def exact_pivots(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
         """Lower `n_free` to its true values, with proofs."""
+
+    def brackets(self, orders: Array, n_free: Array, deadline: Deadline) -> Brackets:
+        """The same for a sampler that can do without the proofs of a few draws."""
+        self.exact_pivots(orders, n_free, deadline)
+        return Brackets(n_free, np.zeros(len(orders), bool))
 
     def tuned(self, orders: Array, n_free: Array, exact_microseconds: float, deadline: Deadline) -> Self:
         """A finder with better or cheaper upper bounds, given some exact pivots and what one of them took."""

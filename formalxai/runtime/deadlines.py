@@ -93,6 +93,10 @@ class Deadline:
     def spend(self, microseconds: float) -> None:
         """Report work. It is counted in steps that take about so long, and is the same on every machine."""
 
+    @property
+    def work_left(self) -> float:
+        return math.inf
+
     def unmetered(self) -> "Deadline":
         """For work that is done once and then kept, and so must not count against whichever query comes first."""
         return self
@@ -122,6 +126,10 @@ class WorkLimit(Deadline):
     def spend(self, microseconds: float) -> None:
         self.spent += microseconds
         self._outer.spend(microseconds)
+
+    @property
+    def work_left(self) -> float:
+        return max(0.0, min(self._most - self.spent, self._outer.work_left))
 
     def unmetered(self) -> Deadline:
         return self._outer.unmetered()

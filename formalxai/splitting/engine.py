@@ -59,7 +59,7 @@ class Splitter(ABC):
         begin(self.sums, self.cut.pieces, self.boxes, is_second, self.first_notes)
 
     def advance(self, deadline: Deadline) -> int:
-        status = self.run(_SLICE)
+        status = self.run(min(_SLICE, deadline.work_left))
         deadline.spend(self.boxes.work[0])
         if status == FULL:
             self.boxes = with_more_room(self.boxes)
@@ -71,6 +71,8 @@ class Splitter(ABC):
 
 
 class SplittingEngine(Engine[A]):
+    has_hard_sets = True
+
     def __init__(self, problem: Problem[A]) -> None:
         super().__init__(problem)
         if (constants := _CONSTANTS.get(problem.model)) is None:

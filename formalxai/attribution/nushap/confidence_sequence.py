@@ -49,11 +49,20 @@ class ConfidenceSequence:
     def means(self) -> Array:
         return np.asarray(self._sum / (self._sum_of_lambdas or 1))
 
-    def add(self, numbers: Array, lam: float) -> None:
-        """`lam` must be chosen before these numbers are looked at. Each must be within SAFE/λ of both 0 and 1."""
+    def add(self, numbers: Array, lam: float, ends: tuple[Array, Array] | None = None) -> None:
+        """`lam` must be chosen before these numbers are looked at. Each must be within SAFE/λ of both 0 and 1.
+
+        Where the true numbers are known only to lie between two `ends`, each bound takes the end that is worse for it.
+        """
         centres = self.means.clip(0, 1)
-        logs_up, logs_down, total = sums = np.zeros((3, len(centres)))
-        _add_up(numbers, centres, lam, sums, np.empty((2, len(centres))))
+
+        def sums_of(numbers: Array) -> Array:
+            _add_up(numbers, centres, lam, sums := np.zeros((3, len(centres))), np.empty((2, len(centres))))
+            return sums
+
+        logs_up, logs_down, total = sums_of(numbers)
+        if ends is not None:
+            logs_up, logs_down = sums_of(ends[0])[0], sums_of(ends[1])[1]
         self._sum_of_lambdas += lam * len(numbers)
         self._low_sum += lam * len(numbers) * centres + logs_up
         self._high_sum += lam * len(numbers) * centres - logs_down

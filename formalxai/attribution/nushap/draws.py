@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from formalxai.attribution.nushap.guarantee import PivotSampler, Run
+from formalxai.attribution.nushap.query_pivots import LearningPivots, QueryPivots
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.oracles.pivots import PivotFinder
-from formalxai.runtime.arrays import Array, IntMatrix, Ints, WordMatrix, Words
-from formalxai.runtime.bitsets import first_unhit, hitting_prefix
+from formalxai.runtime.arrays import Array, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled
 from formalxai.runtime.deadlines import Deadline, WorkLimit
 from formalxai.runtime.instructions import GOLDEN, below, mix
@@ -21,64 +21,28 @@ _BATCH_CELLS = 1 << 19
 FIRST_DRAWS = 8  # taken one at a time, to learn what a draw costs
 
 
-class QueryPivots(PivotFinder):
-    """The pivots of a game that only an oracle's answers reveal.
-
-    The CXps that are known so far bound `n_free` from above. If the features that are fixed just before that hold a set
-    that is known to be sufficient, the bound is the answer. Otherwise the oracle is asked: a counterexample lowers the
-    bound, and a proof ends the draw. So a draw needs at most one proof. The pivots do not depend on what is known.
-    """
-
-    is_shared = False
-
-    def __init__(self, cache: CachedOracle) -> None:
-        self._cache = cache
-
-    def exact_pivots(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
-        cache, backward, width = self._cache.under(deadline), orders[:, ::-1].copy(), orders.shape[1]
-        deadline.spend(len(orders))
-        draw = 0
-        while True:
-            deadline.check()
-            cxps, axps = cache.cxps.lacking, cache.axps.lacking
-            unhit = np.empty(max(cxps.shape[1], axps.shape[1]), np.uint64)
-            draw = _pivots_from_known_sets(cxps, axps, unhit, orders, backward, n_free, draw)
-            if draw == len(orders):
-                return
-            fixed = np.zeros(width, bool)
-            fixed[orders[draw, n_free[draw] - 1 :]] = True
-            if cache.ask(fixed, backward[draw]) is None:
-                cache.axps.add(fixed & cache.candidates)
-                draw += 1
-
-
-@compiled
-def _pivots_from_known_sets(
-    cxps: WordMatrix, axps: WordMatrix, unhit: Words, orders: IntMatrix, backward: IntMatrix, n_free: Ints, first: int
-) -> int:
-    """Find the pivots of the draws from `first` on, and return the first one that needs the oracle."""
-    for draw in range(first, len(orders)):
-        n_fixed = hitting_prefix(cxps, backward[draw], unhit)  # from the end of the order, through the pivot
-        n_free[draw] = min(n_free[draw], orders.shape[1] + 1 - n_fixed)
-        if n_free[draw] > 1 and first_unhit(axps, orders[draw][: n_free[draw] - 1], unhit) < 0:
-            return draw
-    return len(orders)
-
-
 class DrawBatch(NamedTuple):
     """Draws in groups of one size. The pivot of each is bounded, and that of the first of each group is proven."""
 
     orders: Array
     heuristic: Array  # by draw, the upper bound on its `n_free` that local search gives
-    exact: Array  # by group, the true `n_free` of its first draw
+    exact: Array  # by group, the true `n_free` of its first draw, or the most that it can be if that is left open
+    least: Array  # and the least
+    is_close: Array  # whether it is left open by a close call
     bound_microseconds: float
     exact_microseconds: float
     group_size: int
 
     @property
     def pivots(self) -> Array:
-        """The true ones."""
-        return pivots_of(self.orders[:: self.group_size], self.exact)
+        """The true ones, of the draws that are not left open."""
+        return np.asarray(pivots_of(self.orders[:: self.group_size], self.exact)[self.least == self.exact])
+
+    def suspects(self, *, only_close: bool = False) -> Array:
+        """For each draw that is left open, which features may be its pivot."""
+        is_open = (self.least < self.exact) & (self.is_close | (not only_close))
+        places = 1 + np.argsort(self.orders[:: self.group_size][is_open], axis=1)
+        return np.asarray((self.least[is_open, None] <= places) & (places <= self.exact[is_open, None]))
 
 
 def pivots_of(orders: Array, n_free: Array) -> Array:
@@ -96,7 +60,8 @@ class Draws:
 
     @classmethod
     def of(cls, cache: CachedOracle, seed: int) -> "Draws":
-        return cls(cache.candidates, cache.oracle.pivot_finder(cache.deadline) or QueryPivots(cache), seed)
+        by_queries = LearningPivots if cache.oracle.has_hard_sets else QueryPivots
+        return cls(cache.candidates, cache.oracle.pivot_finder(cache.deadline) or by_queries(cache), seed)
 
     def bounded(self, numbers: range, deadline: Deadline) -> DrawBatch:
         """Some draws, of which none is proven."""
@@ -106,13 +71,18 @@ class Draws:
         shuffle(features, n_players, np.uint64(self.seed % 2**64), numbers.start, orders)
         heuristic, meter = np.full(len(orders), n_players), WorkLimit(deadline)
         self.finder.upper_bounds(orders, heuristic, meter)
-        return DrawBatch(orders, heuristic, heuristic[:0], meter.spent, 0.0, 1)
+        return DrawBatch(orders, heuristic, heuristic[:0], heuristic[:0], np.zeros(0, bool), meter.spent, 0.0, 1)
 
-    def batch(self, numbers: range, deadline: Deadline, group_size: int = 1) -> DrawBatch:
+    def batch(
+        self, numbers: range, deadline: Deadline, group_size: int = 1, *, may_leave_open: bool = False
+    ) -> DrawBatch:
         batch, meter = self.bounded(numbers, deadline), WorkLimit(deadline)
-        exact = batch.heuristic[::group_size].copy()
-        self.finder.exact_pivots(np.ascontiguousarray(batch.orders[::group_size]), exact, meter)
-        return batch._replace(exact=exact, exact_microseconds=meter.spent, group_size=group_size)
+        orders, exact = np.ascontiguousarray(batch.orders[::group_size]), batch.heuristic[::group_size].copy()
+        prove = type(self.finder).brackets if may_leave_open else PivotFinder.brackets
+        least, is_close = prove(self.finder, orders, exact, meter)
+        return batch._replace(
+            exact=exact, least=least, is_close=is_close, exact_microseconds=meter.spent, group_size=group_size
+        )
 
     def batches(self, numbers: Iterable[range], run: Run) -> Generator[DrawBatch]:
         return in_order(lambda some: self.batch(some, run.deadline), numbers, self.threads(run))
@@ -132,9 +102,8 @@ class Draws:
 
 
 def joined(batches: list[DrawBatch]) -> DrawBatch:
-    orders, heuristic, exact, bounding, proving, sizes = zip(*batches, strict=True)
-    arrays = np.vstack(orders), np.concatenate(heuristic), np.concatenate(exact)
-    return DrawBatch(*arrays, sum(bounding), sum(proving), sizes[0])
+    *arrays, bounding, proving, sizes = zip(*batches, strict=True)
+    return DrawBatch(*map(np.concatenate, arrays), sum(bounding), sum(proving), sizes[0])  # type: ignore[call-arg]
 
 
 def in_parts(numbers: range, size: int) -> list[range]:

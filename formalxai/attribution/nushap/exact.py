@@ -19,6 +19,7 @@ import numpy as np
 from formalxai.explanations.cached_oracle import MAX_KNOWN_SETS, CachedOracle
 from formalxai.explanations.marco import Unexplored, explanations
 from formalxai.oracles.base import Oracle
+from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.scores import Scores, exact_scores, gauss_legendre
 from formalxai.runtime.arrays import Array, FloatMatrix, Floats, Int32s, Ints, WordMatrix, Words
 from formalxai.runtime.bitsets import minimal, pack, union
@@ -57,10 +58,10 @@ class CxpListing:
         self._found: list[Array] = []
         self._n_answers = 0
 
-    def within(self, most_answers: int, microseconds: float = math.inf) -> Array | None:
-        """The sets, or None if they take more than so many answers in all, or so much more work."""
+    def within(self, most_answers: int, microseconds: float = math.inf, *, must_decide: bool = False) -> Array | None:
+        """The sets, or None if they take more than so many answers in all, or so much more work, or hang on a tie."""
         cache = self._cache.under(WorkLimit(self._cache.deadline, microseconds))
-        with suppress(OutOfWorkError):
+        with suppress(OutOfWorkError, *([] if must_decide else [CloseCallError])):
             for is_axp, members in explanations(cache, minimal_cxps=False, left=self._left):
                 self._found += [] if is_axp else [members]
                 self._n_answers += 1
@@ -71,7 +72,9 @@ class CxpListing:
 
 
 def every_cxp(cache: CachedOracle) -> Array:
-    if (sets := cache.oracle.listed_cxps()) is None and (sets := CxpListing(cache).within(MAX_EXPLANATIONS)) is None:
+    if (sets := cache.oracle.listed_cxps()) is None and (
+        sets := CxpListing(cache).within(MAX_EXPLANATIONS, must_decide=True)
+    ) is None:
         raise LimitError(f"There are too many explanations (limit: {MAX_EXPLANATIONS:,}). Use ", _SAMPLE_INSTEAD, ".")
     return sets
 

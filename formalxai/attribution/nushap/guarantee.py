@@ -76,11 +76,16 @@ class PivotCounts:
     def __init__(self, players: Array) -> None:
         self.players = players  # the features that can be pivots
         self.counts = np.zeros(len(players), np.int64)
+        self.suspected = np.zeros(len(players), np.int64)  # how often each may be the pivot of a draw that is left open
         self.drawn = 0
 
     def add(self, pivots: Array) -> None:
         self.counts += np.bincount(pivots, minlength=len(self.counts))
         self.drawn += len(pivots)
+
+    def add_open(self, suspects: Array) -> None:
+        self.suspected += suspects.sum(axis=0)
+        self.drawn += len(suspects)
 
 
 class PivotSampler(PivotCounts, ABC):
@@ -158,6 +163,8 @@ def estimate(sampler: PivotSampler, accuracy: Accuracy, method: str, report: Rep
 
 def cut_short(found: PivotCounts, risk: float) -> Scores:
     lower, upper = confidence_sequence(found.counts, found.drawn, CUT_SHORT * risk)
+    if found.suspected.any():  # both bounds rise with the count
+        upper = confidence_sequence(found.counts + found.suspected, found.drawn, CUT_SHORT * risk)[1]
     values = found.counts / found.drawn if found.drawn else np.where(found.players, np.nan, 0.0)
     variance = float((values * (1 - values)).max()) if found.drawn else 0.25
 

@@ -11,6 +11,9 @@ proven, which gives the true estimate Y, and that draw's number is
     Ỹ + k · D,    with the correction D = Y − Ỹ.
 
 So the mean of a group's numbers has the expectation of Y, however wrong local search is, and takes one proof.
+
+A proof that is out of reach leaves its draw *open*: its pivot is one of a few features. The lower bounds then take the
+least Y that those give, and the upper bounds the greatest.
 """
 
 import math
@@ -52,6 +55,10 @@ _USUAL_MISSES = 0.3  # what a feature's sum of D² starts from, so that few proo
 _DRAW_MICROSECONDS = 1.0  # besides its pivot
 _LEARNING_DRAWS, _LEARNING_CELLS = 32_000, 1 << 21  # of the main run in all, and of one round
 _PROOFS_TO_TRUST = 300  # with so many, a run that is cut short takes half of the mean of D
+_CLOSE_CALLS = (
+    "For some sets of features a tie or the library's rounding decides, which no proof covers. "
+    "So go by the intervals and not by epsilon."
+)
 
 
 class _Plan(NamedTuple):
@@ -86,6 +93,7 @@ class _Played(NamedTuple):
     batch: DrawBatch
     n_free: Array  # by draw, what its estimate rests on: the true value if all are proven, and else the bound
     numbers: Array
+    ends: tuple[Array, Array] | None  # between which the true numbers lie, if some draw is left open
     sums: Array  # by feature, those of Ỹ, of Ỹ², of D and of D²
 
 
@@ -102,6 +110,7 @@ class ControlledSampler:
         self._plan: _Plan | None = None
         self._sums = np.zeros((4, len(draws.players)))  # as in `_Played`, over the main run
         self._n_main = self._n_corrections = 0
+        self._close_calls = np.zeros(len(draws.players))  # how often one has left it open that a feature is the pivot
         self._share_done = 0.0
 
     def probe(self) -> float:
@@ -111,7 +120,7 @@ class ControlledSampler:
         """
         if self._draws.finder.has_bounds:
             self._extend(self._bounded, self._pilot_size(self._epsilon), self._draws.bounded)
-        self._extend(self._proven, FIRST_DRAWS, self._draws.batch)
+        self._extend(self._proven, FIRST_DRAWS, self._prove)
         return _microseconds_each(self._proven) * self._needed(self._epsilon, _USUAL_VARIANCE, REACH)
 
     @property
@@ -161,7 +170,7 @@ class ControlledSampler:
         """Choose how hard to search locally, and a first control variate."""
         size, deadline, has_bounds = self._pilot_size(self._epsilon), self._run.deadline, self._draws.finder.has_bounds
         self.probe()
-        self._extend(self._proven, min(size, _TUNING_DRAWS) if has_bounds else size, self._draws.batch)
+        self._extend(self._proven, min(size, _TUNING_DRAWS) if has_bounds else size, self._prove)
         proven = joined(self._proven)
         if has_bounds:
             self._draws = self._draws.tuned(proven, deadline)
@@ -225,7 +234,7 @@ class ControlledSampler:
         return corrections
 
     def _play(self, plan: _Plan, numbers: range) -> _Played:
-        batch = self._draws.batch(numbers, self._run.deadline, plan.group_size)
+        batch = self._prove(numbers, self._run.deadline, plan.group_size)
         n_free = batch.exact if plan.group_size == 1 else batch.heuristic
         estimates, sums = plan.control.estimates(batch.orders, n_free), np.zeros_like(self._sums)
         sums[0], sums[1] = estimates.sum(axis=0), np.einsum("ij,ij->j", estimates, estimates)
@@ -234,12 +243,21 @@ class ControlledSampler:
         if plan.group_size > 1:
             estimates[:: plan.group_size] += plan.group_size * corrections
             sums[2] = corrections.sum(axis=0)
-        return _Played(batch, n_free, estimates, sums)
+        return _Played(batch, n_free, estimates, _ends(plan.control, batch, estimates), sums)
+
+    def _prove(self, numbers: range, deadline: Deadline, group_size: int = 1) -> DrawBatch:
+        return self._draws.batch(numbers, deadline, group_size, may_leave_open=True)
+
+    def _count(self, batch: DrawBatch) -> None:
+        self._counts.add(batch.pivots)
+        if (batch.least < batch.exact).any():
+            self._counts.add_open(batch.suspects())
+            self._close_calls += batch.suspects(only_close=True).sum(axis=0)
 
     def _take(self, played: _Played, plan: _Plan) -> Scores | None:
         """Add a batch to the main run. Return the scores, if that has earned them."""
-        self._sequence.add(played.numbers, plan.lam)
-        self._counts.add(played.batch.pivots)
+        self._sequence.add(played.numbers, plan.lam, played.ends)
+        self._count(played.batch)
         self._sums += played.sums
         self._n_main += len(played.numbers)
         self._n_corrections += len(played.batch.exact)
@@ -251,7 +269,8 @@ class ControlledSampler:
         least = np.maximum(upper - self._epsilon, 0)
         greatest = np.where(self._counts.counts > 0, lower + self._epsilon, 0)
         if (least > greatest).any() or not least.sum() <= 1 <= greatest.sum():
-            return None
+            is_stuck = self._close_calls.max() > self._epsilon * self._counts.drawn and self._n_main > 2 * plan.n_draws
+            return self.cut_short()._replace(note=_CLOSE_CALLS, cut_short=False) if is_stuck else None
         values = shifted(self._sequence.means, self._sums[1] / self._n_main + 1e-9, least, greatest)
         lower, upper = np.minimum(lower, values), np.maximum(upper, values)
         return Scores(values, lower, upper, exact=False, method="sampling", work=self._drawn)
@@ -265,7 +284,7 @@ class ControlledSampler:
                 lambda numbers: draw(numbers, self._run.deadline), parts, self._draws.threads(self._run)
             ):
                 batches.append(batch)
-                self._counts.add(batch.pivots)
+                self._count(batch)
                 self._report(0.0)
 
     @property
@@ -292,6 +311,19 @@ class ControlledSampler:
 
     def _needed(self, epsilon: float, variance: float, reach: float) -> float:
         return draws_needed(variance, epsilon, reach, (1 - CUT_SHORT) * self._risk)
+
+
+def _ends(control: ControlVariate, batch: DrawBatch, numbers: Array) -> tuple[Array, Array] | None:
+    """The least and the greatest that the numbers can be, whichever pivot each open draw has."""
+    if not len(left_open := np.flatnonzero(batch.least < batch.exact)):
+        return None
+    least, greatest = numbers.copy(), numbers.copy()
+    for group, draw in zip(left_open, left_open * batch.group_size, strict=True):
+        n_free = np.arange(batch.least[group], batch.exact[group] + 1)
+        estimates = control.estimates(np.tile(batch.orders[draw], (len(n_free), 1)), n_free)
+        least[draw] += batch.group_size * (estimates.min(axis=0) - estimates[-1])
+        greatest[draw] += batch.group_size * (estimates.max(axis=0) - estimates[-1])
+    return least, greatest
 
 
 def _n_draws(batches: list[DrawBatch]) -> int:

@@ -10,7 +10,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import formalxai as fx
-from formalxai.attribution.nushap.draws import Draws, QueryPivots, shuffle
+from formalxai.attribution.nushap.draws import Draws, shuffle
+from formalxai.attribution.nushap.query_pivots import QueryPivots
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.runtime.deadlines import NEVER
 from formalxai.trees import engine, pivots
