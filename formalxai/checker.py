@@ -5,10 +5,10 @@
 This file needs only Python 3.11 and may be copied anywhere. It prints what is proven, and exits with 0 only then.
 The certificate is hostile input; the model's file is the reviewer's own. docs/certificates.md describes the format.
 
-A model adds up *margins*, over trees and linear terms. An *outcome* (a class, or a range of predictions) can occur
-only where each of its *gaps*, a difference of two margins, is at least 0. A proof that it occurs nowhere in a *box*
-cuts the box into parts, and shows for each part that an upper bound on a gap is below 0. Every claim comes down to
-such proofs, and to points at which the model is evaluated in the same way.
+A model adds up *margins*, over trees and a term for each column. An *outcome* (a class, or a range of predictions) can
+occur only where each of its *gaps*, a difference of two margins, is at least 0. A proof that it occurs nowhere in a
+*box* cuts the box into parts, and shows for each part that an upper bound on a gap is below 0. Every claim comes down
+to such proofs, and to points at which the model is evaluated in the same way.
 
 The parts, in order: 1. sets of values, 2. models and their readers, 3. the feature space, 4. rounding and outcomes,
 5. proofs, 6. claims, 7. the command. Part 2 has three readers, of which a reviewer needs one.
@@ -158,11 +158,37 @@ Node: TypeAlias = tuple[int, int, int] | Addends  # a test with its left and rig
 
 
 class Term(NamedTuple):
-    """Where a column's value is in this set, it adds a constant and a multiple of itself to each margin."""
+    """Where a column's value is in this set, it adds constant + slope · b + square · (b − centre)² to each margin.
+
+    Here b is that value, or what it is bent to if the column has knots.
+    """
 
     values: Values
     constants: Addends
     slopes: Addends
+    squares: dict[int, tuple[float, float]]  # each with its centre
+
+
+class Knots:
+    """A rising curve, by rows [x, least, most]: from x on it is at least `least`, and up to x at most `most`."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = sorted((number(x), number(least), number(most)) for x, least, most in rows)
+        self.places = [x for x, _, _ in self.rows]
+
+    def around(self, low: float, high: float) -> tuple[float, float]:
+        """The least and the most that a number of this range is bent to."""
+        first, last = bisect(self.places, low) - 1, bisect_left(self.places, high)
+        require(first >= 0 and last < len(self.rows), "A number that is bent has no knots around it.")
+        least, most = self.rows[first][1], self.rows[last][2]
+        require(least <= most, "The knots of a curve contradict each other.")
+        return least, most
+
+    def parts(self, values: Values) -> Iterator[tuple[float, float]]:
+        """A set of numbers, cut just after each knot."""
+        for low, high in values:
+            inner = self.places[bisect_left(self.places, low) : bisect_left(self.places, high)]
+            yield from zip([low, *(math.nextafter(x, math.inf) for x in inner)], [*inner, high], strict=True)
 
 
 @dataclass
@@ -175,6 +201,7 @@ class Column:
     terms: list[Term] = field(default_factory=list)
     slack: float = 0  # how far the library's margins may be from these, for each unit of this column
     numbers: Values = EVERYTHING[:1]  # those at which the model is known, such as the positive ones before a logarithm
+    knots: Knots | None = None
     bits: int = 64  # of the floats in which the table holds it
     rival_labels: frozenset[Any] = frozenset()  # LightGBM: labels that may be this column's, and not another's
     seen: Values = ()  # and the range in which the library saw it
@@ -182,6 +209,10 @@ class Column:
     def code(self, label: Any) -> float:
         """What the model sees of a number or a known label."""
         return float(label if self.categories is None else self.categories.index(label))
+
+    def bent(self, low: float, high: float) -> tuple[float, float]:
+        """What its terms meet of a range of numbers."""
+        return (low, high) if self.knots is None else self.knots.around(low, high)
 
 
 @dataclass
@@ -199,6 +230,7 @@ class Model:
     roundings_per_tree: int = 1
     only_adds: bool = False  # the library adds leaves, divides by a count, and gives a tie to the first class
     slack: float = 0  # how far the library's margins may be from these, besides
+    share: Fraction = Fraction(0)  # and by what share of its terms. If above 0, no term has a slope or is positive
     inverse: dict[float, tuple[float, float]] = field(default_factory=dict)
     assumptions: dict[str, str] = field(default_factory=dict)  # by key of the certificate, what its word is taken for
 
@@ -475,21 +507,33 @@ def read_plain(form: dict[str, Any], whose: str) -> Model:
     def addends(entry: dict[str, Any]) -> Addends:
         return {position(int(margin), form["margins"]): number(value) for margin, value in entry.items()}
 
+    def term(values: Any, constants: Any, slopes: Any, squares: Any = None) -> Term:
+        heights, centres = (addends({margin: pair[k] for margin, pair in (squares or {}).items()}) for k in (0, 1))
+        own = Term(
+            read_set(values), addends(constants), addends(slopes), {k: (heights[k], centres[k]) for k in heights}
+        )
+        is_negative = not own.slopes and max([0, *own.constants.values(), *heights.values()]) == 0
+        require(is_negative if share else not heights, "Squares need a share, and a share needs terms of one sign.")
+        return own
+
     def column(entry: dict[str, Any]) -> Column:
-        terms = [Term(read_set(values), addends(adds), addends(slopes)) for values, adds, slopes in entry["terms"]]
+        terms = [term(*parts) for parts in entry["terms"]]
         ranges = sorted(pair for term in terms for pair in term.values)
         require(all(one[1] < other[0] for one, other in pairwise(ranges)), "Two terms of a column overlap.")
-        require(not any(t.slopes and overlap(t.values, ONLY_MISSING) for t in terms), "A missing value has a slope.")
-        terms += [Term(others(tuple(ranges)), {}, {})] if terms else []
+        is_sloped = any((t.slopes or t.squares) and overlap(t.values, ONLY_MISSING) for t in terms)
+        require(not is_sloped, "A missing value has a slope.")
+        terms += [Term(others(tuple(ranges)), {}, {}, {})] if terms else []
         categories = None if entry["categories"] is None else labels(entry["categories"])
         flags = [entry[key] is True for key in ("takes_unknown", "whole", "takes_missing")]
         slack, numbers = number(entry["slack"], 0), read_set([entry.get("range", [None, None])])
-        return Column(entry["name"], categories, flags[0], flags[1], flags[2], terms, slack, numbers)
+        knots = Knots(entry["knots"]) if "knots" in entry else None
+        return Column(entry["name"], categories, flags[0], flags[1], flags[2], terms, slack, numbers, knots)
 
+    share = Fraction(number(form.get("share", 0), 0))
     notes = [f"A translation {whose}. THAT TRANSLATION IS TRUSTED: nothing here compares it with a real model."]
     columns, n_margins = [column(entry) for entry in form["columns"]], position(form["margins"], math.inf)
     require(n_margins <= MOST_CLASSES, f"The model has more than {MOST_CLASSES} classes.")
-    model = Model(columns, n_margins, form["link"], form["bits"], notes)
+    model = Model(columns, n_margins, form["link"], form["bits"], notes, share=share)
     model.scale, model.slack = 1 / Fraction(number(form["divisor"], 0)), number(form["slack"], 0)
     model.only_adds, model.roundings_per_tree = form["only_adds"] is True, 1 + position(form["more_roundings"], 10**4)
     require(model.bits in (24, 53) and model.link in ("identity", "exp", "logistic", "table"), "Unknown arithmetic.")
@@ -609,9 +653,13 @@ class Feature:
                 for own in (own for own in column.terms if overlap(own.values, ((state, state),))):
                     for margin, constant in own.constants.items():
                         constants[margin] += Fraction(constant)
+                    least, most = (state, state) if state == MISSING else column.bent(state, state)
+                    require(least == most, "The knots of a dummy column leave in doubt what it is bent to.")
                     for margin, slope in own.slopes.items():
-                        constants[margin] += Fraction(slope) * Fraction(state)
-            return Term(((code, code),), dict(constants), {})
+                        constants[margin] += Fraction(slope) * Fraction(least)
+                    for margin, (square, centre) in own.squares.items():
+                        constants[margin] += Fraction(square) * (Fraction(least) - Fraction(centre)) ** 2
+            return Term(((code, code),), dict(constants), {}, {})
 
         group = Column(None, known, takes_missing=all(column.takes_missing for column in members.values()))
         if any(column.terms for column in members.values()):
@@ -662,10 +710,10 @@ class Feature:
             left = joined([*codes, *both(left, ONLY_MISSING)], whole=True)
         return self.held(left)
 
-    def largest(self, column: int) -> float:
-        """The greatest magnitude that one of its columns can have."""
-        values = self.states.get(column) or [end for ends in self.values for end in ends if end != MISSING]
-        return max(map(abs, values), default=0)
+    def largest(self, j: int, column: Column) -> float:
+        """The greatest magnitude that the terms of one of its columns meet."""
+        values = self.states.get(j) or [end for ends in self.values for end in ends if end != MISSING]
+        return max(map(abs, column.bent(min(values), max(values)))) if values else 0
 
     def condition(self, values: Values) -> str:
         """That the feature has one of these values, in words."""
@@ -941,11 +989,12 @@ class Part(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """On these values x of one feature, constant + slope · x is added to a bound."""
+    """On these values x of one feature, constant + slope · x + square · x² is added to a bound."""
 
     values: Values
     constant: int
-    slope: Fraction | int
+    slope: Fraction | int = 0
+    square: Fraction | int = 0
 
 
 @dataclass
@@ -982,13 +1031,15 @@ class Problem:
         self.tests = [(j, self.cells[j].of(values)) for j, values in tests]  # with the cells that go left
         self.sets = [(j, self.cells[j].of(values)) for j, values in named]  # those that proofs name
 
-        # A linear term errs like a leaf, and at most as it does at the largest value of its domain.
+        # A linear term errs like a leaf, and at most as it does at the largest value of its domain. Terms of one sign
+        # err by a share of their sum, which the bounds allow for at each value.
+        self.share = max(model.share, self.rounding.share) if model.share else Fraction(0)
         derived, declared = Fraction(0), Fraction(model.slack)
         for j, column in enumerate(model.columns):
-            largest = Fraction(self.features[owner[j]].largest(j))
+            largest = Fraction(self.features[owner[j]].largest(j, column))
             constant = max((abs(x) for term in column.terms for x in term.constants.values()), default=0)
             slope = max((abs(x) for term in column.terms for x in term.slopes.values()), default=0)
-            derived += self.rounding.share * (Fraction(constant) + Fraction(slope) * largest)
+            derived += 0 if self.share else self.rounding.share * (Fraction(constant) + Fraction(slope) * largest)
             declared += Fraction(column.slack) * largest
         self.slack = exact(max(derived, declared) * min(model.n_margins, 2))  # a gap has up to two margins
 
@@ -1118,30 +1169,62 @@ class Refutation:
         return bounds
 
     def pieces(self, j: int, values: Values, weights: list[int]) -> list[Piece]:
-        """What a feature's linear terms add to a weighted sum of gaps."""
-
-        def weighed(addends: Addends) -> int:
-            parts = [exact(addends.get(gap.plus, 0.0)) - exact(addends.get(gap.minus, 0.0)) for gap in self.gaps]
-            return sum(map(mul, weights, parts))
-
+        """The most that a feature's terms add to a weighted sum of gaps. Between two knots, that is a constant."""
         feature, pieces = self.features[j], []
         for term in feature.terms:
-            if part := both(values, term.values, feature.whole):
-                pieces.append(Piece(part, weighed(term.constants), Fraction(weighed(term.slopes), ONE)))
-        return pieces or [Piece(values, 0, 0)]
+            if not (part := both(values, term.values, feature.whole)):
+                continue
+            constant, slope, square = self.weighed(term, weights)
+            if (knots := feature.column.knots) is None or not (slope or square):
+                pieces.append(Piece(part, exact(constant), slope, square))
+                continue
+            for low, high in feature.held(both(knots.parts(part), EVERYTHING, feature.whole)):
+                least, most = map(Fraction, knots.around(low, high))
+                places = [least, most, *(x for x in vertex(slope, square) if least < x < most)]
+                pieces.append(Piece(((low, high),), exact(constant + max((slope + square * x) * x for x in places))))
+        return pieces or [Piece(values, 0)]
+
+    def weighed(self, term: Term, weights: list[int]) -> tuple[Fraction, Fraction, Fraction]:
+        """A term's part in that sum, as the coefficients of 1, b and b². A share makes what is negative less so."""
+        constant = slope = square = Fraction(0)
+        for weight, gap in zip(weights, self.gaps, strict=True):
+            for margin, sign in ((gap.plus, 1), (gap.minus, -1)):
+                factor = weight * (sign - self.problem.share)
+                if margin in term.constants:
+                    constant += factor * Fraction(term.constants[margin])
+                if margin in term.slopes:
+                    slope += factor * Fraction(term.slopes[margin])
+                if margin in term.squares:
+                    height, centre = map(Fraction, term.squares[margin])
+                    constant += factor * height * centre**2
+                    slope, square = slope - 2 * factor * height * centre, square + factor * height
+        return constant, slope, square
 
     def peak(self, j: int, piece: Piece, of_cost: Fraction, of_change: Fraction) -> int:
-        """The most of slope · x, less the price of moving to x. It is at an end, at the instance, or at a vertex."""
-        if (budget := self.budget) is None:
-            return max(exact(piece.slope * Fraction(x)) for ends in piece.values for x in ends) if piece.slope else 0
-        own, per_unit = self.features[j].own, budget.rates[j][0]
+        """The most of slope · x + square · x², less the price of moving to x. On each side of the instance that is a
+        parabola, so it is at an end, at the instance, or at a vertex."""
+        budget, own, (slope, square) = self.budget, self.features[j].own, piece[2:]
+        if budget is None and not (slope or square):
+            return 0
+        vertices = vertex(slope, square)
+        if budget is not None and (slope or square) and (per_unit := budget.rates[j][0]):
+            if budget.power == 2:
+                vertices += vertex(slope + 2 * of_cost * per_unit**2 * Fraction(own), square - of_cost * per_unit**2)
+            else:
+                vertices += vertex(slope - of_cost * per_unit, square) + vertex(slope + of_cost * per_unit, square)
         inner: list[float | Fraction] = [own]
-        if budget.power == 2 and piece.slope and of_cost and per_unit:
-            vertex = Fraction(own) + piece.slope / (2 * of_cost * per_unit**2)
-            inner += [math.floor(vertex), math.ceil(vertex)] if self.features[j].whole else [vertex]
-        places = {x for low, high in piece.values for x in (low, high, *inner) if low <= x <= high}
-        prices = {x: of_cost * budget.spent(j, own, x) + (of_change if x != own else 0) for x in places}
-        return exact(max(piece.slope * Fraction(x) - price for x, price in prices.items()))
+        inner += [side(x) for x in vertices for side in (math.floor, math.ceil)] if self.features[j].whole else vertices
+
+        def net(x: float | Fraction) -> Fraction:
+            price = 0 if budget is None or x == own else of_cost * budget.spent(j, own, x) + of_change
+            return Fraction((slope + square * Fraction(x)) * Fraction(x) - price if slope or square else -price)
+
+        return exact(max(map(net, {x for low, high in piece.values for x in (low, high, *inner) if low <= x <= high})))
+
+
+def vertex(slope: Fraction | int, square: Fraction | int) -> list[Fraction]:
+    """Where slope · x + square · x² has its peak, if it has one."""
+    return [Fraction(-slope, 2 * square)] if square < 0 else []
 
 
 # 6. Claims. Each function returns what it has established, in words.

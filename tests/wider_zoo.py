@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn import ensemble, linear_model, svm, tree
+from sklearn import ensemble, linear_model, naive_bayes, svm, tree
 from sklearn import preprocessing as steps
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -88,6 +88,39 @@ def _calibrated(model, method="sigmoid"):
 
 def _function(function):
     return steps.FunctionTransformer(function)
+
+
+def _quantiles(distribution):
+    return steps.QuantileTransformer(n_quantiles=9, output_distribution=distribution)
+
+
+def _twice():
+    """`a` reaches the model as a number, as its negative and in bins."""
+    return make_column_transformer(
+        (steps.RobustScaler(), ["a", "b"]),
+        (_function(np.negative), ["a", "c"]),
+        (_bins(encode="ordinal"), ["a", "d"]),
+    )
+
+
+def _codes():
+    """`a` is its own code."""
+    return make_column_transformer(
+        (SimpleImputer(strategy="most_frequent"), ["a"]),
+        (make_pipeline(SimpleImputer(), _bins(encode="ordinal")), ["b", "c"]),
+        (steps.OrdinalEncoder(), ["d"]),
+    )
+
+
+def _bends():
+    """A rising curve, a falling one, one that jumps and has bins beside it, and a line."""
+    return make_column_transformer(
+        (make_pipeline(_function(np.log1p), steps.StandardScaler()), ["a"]),
+        (make_pipeline(_function(np.negative), _function(np.exp)), ["b"]),
+        (_function(np.ceil), ["c"]),
+        (steps.Binarizer(threshold=1), ["c"]),
+        remainder="passthrough",
+    )
 
 
 def _logarithm_of_target(model):
@@ -251,6 +284,42 @@ ENTRIES = {
             d.xgboost(),
         ),
     ),
+    "gaussian": Entry("plain", CLASSES, lambda d: naive_bayes.GaussianNB(), is_linear=True),
+    "gaussian-pipeline": Entry(
+        "text", CLASSES, lambda d: make_pipeline(_filled(steps.StandardScaler()), naive_bayes.GaussianNB()), True
+    ),
+    "gaussian-quantiles": Entry(
+        "text",
+        SEVERAL,
+        lambda d: make_pipeline(_filled(_quantiles("normal")), naive_bayes.GaussianNB(var_smoothing=0.01)),
+        is_linear=True,
+    ),
+    "gaussian-twice": Entry("plain", BINARY, lambda d: make_pipeline(_twice(), naive_bayes.GaussianNB()), True),
+    "gaussian-threshold": Entry(
+        "plain", BINARY, lambda d: FixedThresholdClassifier(naive_bayes.GaussianNB(), threshold=0.2, pos_label=0), True
+    ),
+    "multinomial": Entry(
+        "text", CLASSES, lambda d: make_pipeline(_filled(steps.MinMaxScaler()), naive_bayes.MultinomialNB()), True
+    ),
+    "complement-clipped": Entry(
+        "plain",
+        SEVERAL,
+        lambda d: make_pipeline(steps.MinMaxScaler(clip=True), naive_bayes.ComplementNB(norm=True)),
+        is_linear=True,
+    ),
+    "bernoulli": Entry("plain", SEVERAL, lambda d: naive_bayes.BernoulliNB(binarize=0.1), is_linear=True),
+    "bernoulli-power": Entry(
+        "text",
+        BINARY,
+        lambda d: _calibrated(make_pipeline(_filled(steps.PowerTransformer()), naive_bayes.BernoulliNB(binarize=0.3))),
+        is_linear=True,
+    ),
+    "bernoulli-linear": Entry(
+        "plain", BINARY, lambda d: make_pipeline(steps.MinMaxScaler(), naive_bayes.BernoulliNB(binarize=None)), True
+    ),
+    "categorical": Entry("words", CLASSES, lambda d: make_pipeline(_codes(), naive_bayes.CategoricalNB()), True),
+    "power-linear": Entry("text", ALL, lambda d: make_pipeline(_filled(steps.PowerTransformer()), d.linear()), True),
+    "functions-linear": Entry("plain", (*SEVERAL, *NUMBERS), lambda d: make_pipeline(_bends(), d.linear()), True),
 }
 if find_spec("imblearn"):
     from imblearn import ensemble as balanced

@@ -30,6 +30,8 @@ from formalxai.runtime.errors import InputError, Option, UndecidedError
 _SHORTFALLS = (1e-8, 1e-6, 1e-4)
 # The same where a linear model has steps, since a proof that goes through very many of them takes too long.
 _SHORTFALLS_WITH_STEPS = (1e-8, 1e-4, 1e-3, 1e-2, 1e-1)
+# And where a real number is bent, since a bound within a share s of the cost takes about 1/√s knots.
+_SHORTFALLS_WITH_KNOTS = (1e-4, 1e-3, 1e-2, 1e-1)
 _MICROSECONDS_FOR_A_SHORTFALL = 100_000
 _BEYOND_THE_BOUND = 1e-9  # the engine rules out this share more than is claimed, which covers its rounding of prices
 
@@ -113,6 +115,9 @@ def _least_cost(evidence: Evidence, claim: Counterfactual, request: Request, mis
         raise AssertionError("the count has no end")
 
     shortfalls = _SHORTFALLS_WITH_STEPS if has_steps else _SHORTFALLS
+    is_bent = np.array([feature.column.knots is not None for feature in evidence.statement.read.features])
+    if (is_bent & ~request.cost.jumps & ~space.integer & (space.low < space.high)).any():
+        shortfalls = _SHORTFALLS_WITH_KNOTS
     for tries, shortfall in enumerate(shortfalls[:-1], 1):
         bound = _rounded_down(least * (1 - shortfall) - tries * doubt)
         with suppress(CounterexampleError, CloseCallError, OutOfWorkError):

@@ -13,6 +13,7 @@ from formalxai.checker import Box, Event
 from formalxai.data.domains import Space
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import ModelOracle
+from formalxai.oracles.knots import wanted_knots
 from formalxai.oracles.proof_log import Bound, Cut, ProofLog, ValueSet
 from formalxai.oracles.query import Budget, Query
 from formalxai.runtime.arrays import Array
@@ -76,6 +77,7 @@ class Evidence:
             proofs.append({"gaps": chosen, "steps": list(written_steps(log, box, self.statement))})
         if close_call is not None:
             raise close_call
+        self.statement.add_knots(wanted_knots(self._memo))
         return proofs
 
     def _refutes(self, event: Event, budget: Budget | None, point: Array) -> bool:

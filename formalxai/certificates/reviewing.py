@@ -20,7 +20,7 @@ from formalxai.models.guard import quietly
 from formalxai.models.imported import ImportedModel
 from formalxai.oracles.plain_form import PlainForm, inverse_at, label_of
 from formalxai.runtime.arrays import Array
-from formalxai.runtime.errors import FormalXAIError
+from formalxai.runtime.errors import FormalXAIError, InputError
 
 _WHAT = "The certificate's space"
 _WHOSE_LISTS = "Assumed, since the model does not record it: it was fitted with these columns in the category dtype."
@@ -61,7 +61,14 @@ def _fresh_form(model: ImportedModel, document: dict[str, Any]) -> PlainForm:
     except FormalXAIError as error:
         raise checker.Rejected(ascii(str(error))[1:-1]) from error
     followed = model.following(schema)
-    form = translation(followed, schema, features, as_classes=section.get("classes") is not None)
+    # The certificate says where it needs knots, and the model what the curves are there.
+    columns = enumerate(section.get("columns", ()))
+    knots = {j: [checker.number(x) for x, _, _ in column.get("knots", ())] for j, column in columns}
+    try:
+        with quietly():
+            form = translation(followed, schema, features, knots, as_classes=section.get("classes") is not None)
+    except InputError as error:
+        raise checker.Rejected(ascii(str(error))[1:-1]) from error
     is_open = model.settle or any(model.schema.columns[j].dtype is None for j in model.validity.unlisted)
     form["assumed"] = [_WHOSE_LISTS] if is_open else []
     if form["link"] == "table":

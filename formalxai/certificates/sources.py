@@ -2,22 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from formalxai import checker
 from formalxai.data.forms import Form, Storage, plain_storage
 from formalxai.data.schema import Column, Schema
+from formalxai.models.affine import AffineModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
 from formalxai.models.imported import ImportedModel
 from formalxai.models.unwrapping import library_of
 from formalxai.oracles.family import family_of
+from formalxai.oracles.knots import knots_at
 from formalxai.oracles.plain_form import PlainForm, label_of, written_codes
 from formalxai.runtime.errors import require
 
@@ -71,19 +73,32 @@ def own_file(black_box: BlackBox) -> OwnFile | None:
 # other.
 
 
-def translation(model: ImportedModel, schema: Schema, features: list[dict[str, Any]], as_classes: bool) -> PlainForm:
+def translation(
+    model: ImportedModel,
+    schema: Schema,
+    features: list[dict[str, Any]],
+    knots: Mapping[int, Collection[float]],
+    as_classes: bool,
+) -> PlainForm:
     """`model` follows `schema`, which is that of the user's columns. `features` are the certificate's.
 
     The form lists only the categories that those have: the others are from the data, or from the model's training.
-    Of a column that may have any value, it keeps only the name.
+    Of a column that may have any value, it keeps only the name. `knots` says where a bent column is to have them.
     """
     form = family_of(model).plain_form(model, schema, as_classes)
     for j in model.unread:
         form["columns"][j]["terms"] = []
+        form["columns"][j].pop("knots", None)
+    bent = [j for j, column in enumerate(form["columns"]) if "knots" in column]
+    for j, rows in knots_at(model, {j: knots.get(j, ()) for j in bent}).items():
+        form["columns"][j]["knots"] = rows
     for feature in features:
         if "dummies" in feature:
             for j in (j for _, j in feature["dummies"] if j is not None):
                 _keep_categories(form, j, [0, 1])
+                if j in bent:  # it has no other numbers, so its knots can be exact
+                    off, on = cast(AffineModel, model).bends[j].at(np.array([0.0, 1.0])).tolist()
+                    form["columns"][j] |= {"whole": True, "range": [0, 1], "knots": [[0, off, off], [1, on, on]]}
         elif feature.get("any") is not True:
             _keep_categories(form, feature["column"], feature["values"])
         elif feature["column"] in model.unread:  # if not, the checker is to see that it is read
@@ -109,7 +124,7 @@ def _keep_categories(form: PlainForm, j: int, labels: list[Any]) -> None:
     for test in form["tests"]:
         if test[0] == j:
             test[1] = renumbered(test[1])
-    terms = [[renumbered(values), constants, slopes] for values, constants, slopes in column["terms"]]
+    terms = [[renumbered(values), *addends] for values, *addends in column["terms"]]
     column["terms"] = [term for term in terms if term[0]]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from formalxai.data.domains import Space
 from formalxai.data.groups import grouping_of, ungrouped
 from formalxai.data.similarity import interval, similar_predictions
 from formalxai.oracles.any_values import any_valued, stand_ins, thinned
+from formalxai.oracles.knots import knots_at
 from formalxai.oracles.plain_form import inverse_at, label_of, written_range
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import ValueSet
@@ -59,7 +60,7 @@ class Certificate:
 
 
 class Statement:
-    """`read` is the checker's view of it. The table of sets grows as proofs name them."""
+    """`read` is the checker's view of it. The table of sets grows as proofs name them, and so do the knots."""
 
     def __init__(self, problem: Problem[Any], space: Space) -> None:
         self.problem, self._columns = problem, problem.schema.columns
@@ -87,7 +88,24 @@ class Statement:
         if is_read_alike(model, schema) and (file := own_file(model.black_box)) is not None:
             yield file.assumed | {"table": written_table(model, schema)}, file.content
         as_classes = callable(self.problem.similarity.prediction)
-        yield translation(model, schema, self._space["features"], as_classes), None
+        features = self._space["features"]
+        knots = {entry["column"]: self._ends(j) for j, entry in enumerate(features) if "column" in entry}
+        yield translation(model, schema, features, knots, as_classes), None
+
+    def _ends(self, j: int) -> list[float]:
+        """The first knots of a feature: the ends of its domain and of its fixed part, and the instance's value."""
+        sides = side_of(self._domains, j), side_of(self.problem.fixed, j)
+        ends = [end for side in sides for ends in side.ranges()[:1] + side.ranges()[-1:] for end in ends]
+        return [x for x in (*ends, float(self.problem.instance[j])) if not math.isnan(x)]
+
+    def add_knots(self, numbers: Mapping[int, Collection[float]]) -> None:
+        """Let the checker know what some numbers are bent to, in those of these features that are."""
+        bent = {j: self.read.features[j].column for j in numbers if self.read.features[j].column.knots is not None}
+        new = {j: set(numbers[j]).difference(column.knots.places) for j, column in bent.items() if column.knots}
+        for j, rows in knots_at(self.problem.model, {j: own for j, own in new.items() if own}).items():
+            entry = self._section["columns"][self._space["features"][j]["column"]]
+            entry["knots"] = sorted(entry["knots"] + rows)
+            bent[j].knots = checker.Knots(entry["knots"])
 
     def leave_out(self, gaps: Mapping[int, Sequence[tuple[float, float]]]) -> None:
         """Take open intervals out of some features' numbers, in place of any before. The named sets are forgotten."""
@@ -139,10 +157,11 @@ class Statement:
         return float(code) if self._columns[j].categories is None else label_of(self._columns[j].value(code))
 
     def changes(self, point: Array) -> list[list[Any]]:
-        """One of our points, as changes to the instance."""
+        """One of our points, as changes to the instance. Each new number gets a knot."""
         own, point = self.problem.instance, self.problem.schema.rounded(point)
         point = np.array([self._stand_ins.get(j, {}).get(code, code) for j, code in enumerate(point.tolist())])
         is_changed = (point != own) & ~(np.isnan(point) & np.isnan(own))
+        self.add_knots({j: [point[j]] for j in np.flatnonzero(is_changed & ~np.isnan(point)).tolist()})
         return [[j, self.item(j, point[j])] for j in np.flatnonzero(is_changed).tolist() if j not in self._any]
 
     def similar_predictions(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from formalxai.data.schema import Schema, schema_of
+from formalxai.importers.wrappers import NAIVE_BAYES
 from formalxai.linear.model import LinearModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.decisions import Regression, Vote, by_margins
@@ -177,6 +178,12 @@ def _neighbours(black_box: BlackBox, schema: Schema) -> ImportedModel:
     return nearest_neighbours(black_box, schema)
 
 
+def _naive_bayes(black_box: BlackBox, schema: Schema) -> ImportedModel:
+    from formalxai.importers.naive_bayes import IMPORTERS
+
+    return IMPORTERS[type(black_box.source).__name__](black_box, schema)
+
+
 def _dense(matrix: Any) -> Array:
     return np.atleast_2d(np.array(matrix.toarray() if issparse(matrix) else matrix, float))
 
@@ -204,6 +211,7 @@ _IMPORTERS = (
     | dict.fromkeys(("AdaBoostClassifier", "RUSBoostClassifier"), _adaboost)
     | {"BalancedRandomForestClassifier": _forest, "KNeighborsClassifier": _neighbours}
     | dict.fromkeys(("SVC", "SVR"), _support_vectors)
+    | dict.fromkeys(NAIVE_BAYES, _naive_bayes)
 )
 _REASONS = {
     "KNeighborsRegressor": ": of nearest neighbours, only a KNeighborsClassifier can be",

@@ -250,8 +250,9 @@ def _linear(first: LinearModel, members: list[_Member], common: dict[str, Any]) 
     terms = {j: np.zeros((len(schema.columns[j].categories), 1)) for j in schema.categorical}
     models = [cast(LinearModel, member.model) for member in members]
     for member, model in zip(members, models, strict=True):
-        if model.stairs:
-            raise UnsupportedModelError(f"The member {_name(model)} has bins. Put that step before the meta-estimator.")
+        if model.stairs or model.bends:
+            kind = "bins" if model.stairs else "a step that bends a number"
+            raise UnsupportedModelError(f"The member {_name(model)} has {kind}. Put that before the meta-estimator.")
         np.add.at(slope, member.features, member.factor * model.slope)
         np.add.at(missing_term, member.features, member.factor * model.missing_term)
         np.add.at(size_slope, member.features, member.factor * model.size_slope)

@@ -8,6 +8,7 @@ import numpy as np
 
 from formalxai.data.domains import LARGEST
 from formalxai.data.schema import Schema, schema_of
+from formalxai.linear.model import LinearModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.guard import quietly
 from formalxai.models.imported import ImportedModel, with_unknown
@@ -180,4 +181,8 @@ def _folded(black_box: BlackBox, inner: ImportedModel, steps: Preprocessing) -> 
     if inner.validity.whole_numbers:  # the steps hand on integers as they are
         steps = steps.on_whole_numbers()
     folded = family_of(inner).behind(inner, steps) or encoded_by_steps(inner, steps)
+    if type(folded) is LinearModel and folded.bends:
+        from formalxai.additive.model import AdditiveModel  # a family is imported only by those who use it
+
+        folded = AdditiveModel.of(folded)
     return replace(folded, black_box=black_box, schema=steps.schema, piped=True, settle=None)

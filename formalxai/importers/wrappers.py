@@ -8,23 +8,27 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from formalxai.models.affine import AffineModel
 from formalxai.models.boosters import lightgbm_header
 from formalxai.models.decisions import NO_MARGIN, ClassDecision, Cutoff, Regression, Threshold
 from formalxai.models.guard import quietly
 from formalxai.models.imported import ImportedModel
 from formalxai.models.links import Curve
-from formalxai.models.rounding import floor_of_quantiles
+from formalxai.models.rounding import floor_of_quantiles, roundings_of_probability
 from formalxai.models.tracing import SCALERS, full_name, range_of_function
 from formalxai.models.unwrapping import CALIBRATION, Unwrapped, library_of, sklearn_name, transformers_in
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.errors import UnsupportedModelError
 
+NAIVE_BAYES = ("GaussianNB", "MultinomialNB", "ComplementNB", "BernoulliNB", "CategoricalNB")
+
 _PROBABILITY, _MARGIN = "predict_proba", "decision_function"
 _POINTS_PER_SEGMENT = 256  # at which an isotonic calibration is looked at for noise
+_NEAREST_TO_ONE = 2**10  # units, for a threshold on naive Bayes. There its slack is about 1% of the margins
 
 
 def with_moved_decision(model: ImportedModel, unwrapped: Unwrapped) -> ImportedModel:
@@ -42,13 +46,13 @@ def with_moved_decision(model: ImportedModel, unwrapped: Unwrapped) -> ImportedM
             f"This {type(movers[0]).__name__} has {len(rule.classes)} classes, and a curve of its own for each, so no "
             "sum decides between them. Explain the model inside it."
         )
-    return model.deciding(_cutoff(model, rule, unwrapped))
+    return _with_cutoff(model, rule, unwrapped)
 
 
 # Classifiers
 
 
-def _cutoff(model: ImportedModel, rule: ClassDecision, unwrapped: Unwrapped) -> Cutoff:
+def _with_cutoff(model: ImportedModel, rule: ClassDecision, unwrapped: Unwrapped) -> ImportedModel:
     """At each stage, `cut` is a test of what `method` gives for class number `column`.
 
     Only the outermost wrapper's threshold counts, since each asks the next for scores and not for its prediction.
@@ -65,14 +69,31 @@ def _cutoff(model: ImportedModel, rule: ClassDecision, unwrapped: Unwrapped) -> 
 
     if method == _PROBABILITY and (share := rule.additive("probability", column)):
         mean = Curve(partial(_divided, round(1 / share.factor)), is_exact=True)
-        return cutoff(column, NO_MARGIN, cut.before(mean, model.unit))
+        return model.deciding(cutoff(column, NO_MARGIN, cut.before(mean, model.unit)))
     has_two_margins = rule.additive("raw", 1) != (0, 1.0)
     if method == _PROBABILITY:
+        if sklearn_name(unwrapped.final) in NAIVE_BAYES:
+            model = _with_slack_of_logsumexp(cast(AffineModel, model), cut, unwrapped)
         cut = cut.before(_probability_curve(unwrapped.final, column), model.unit)
     elif has_two_margins:
         raise UnsupportedModelError(f"This {type(unwrapped.final).__name__} has two margins where one is expected.")
     cut = cut if column == 1 else cut.mirrored()
-    return cutoff(1, 0, cut) if has_two_margins else cutoff(0, NO_MARGIN, cut)
+    return model.deciding(cutoff(1, 0, cut) if has_two_margins else cutoff(0, NO_MARGIN, cut))
+
+
+def _with_slack_of_logsumexp(model: AffineModel, cut: Threshold, unwrapped: Unwrapped) -> AffineModel:
+    """`cut` is a test of a probability, which no rounding takes below 0 or above 1."""
+    if cut.low > 1 or cut.high <= 0:
+        return model
+    if cut.high > 1 - _NEAREST_TO_ONE * model.unit:
+        raise UnsupportedModelError(
+            f"This {type(unwrapped.movers[0]).__name__} decides at a probability of {min(cut.high, 1):.15g} of its "
+            f"{type(unwrapped.final).__name__}. So near to 1, the rounding of that probability decides. "
+            "Lower the threshold, or explain the model inside."
+        )
+    return replace(
+        model, length=model.length + roundings_of_probability(cut.high), size_constant=model.size_constant + 1
+    )
 
 
 def _outermost_test(wrapper: Any, classes: Array) -> tuple[str, Threshold]:

@@ -5,24 +5,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from formalxai.data.domains import LARGEST, Space, measure
+from formalxai.data.domains import Space, measure
 from formalxai.data.groups import Grouping
 from formalxai.data.schema import Schema
 from formalxai.linear.engine import ImpossibleBoxesEngine, LinearEngine
 from formalxai.linear.model import LinearModel
-from formalxai.models.folding import bent_inputs, terms_behind, terms_over_groups
+from formalxai.models.folding import terms_behind, terms_over_groups
 from formalxai.models.preprocessing import Preprocessing
 from formalxai.models.tracing import NUMBERS
 from formalxai.oracles.engine import Engine, ModelOracle
 from formalxai.oracles.family import Family
-from formalxai.oracles.plain_form import PlainForm, form_without_terms, plain_rule, written_range
+from formalxai.oracles.plain_form import PlainForm, form_without_terms, plain_rule, with_terms
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.scores import Scores, exact_scores
 from formalxai.runtime.arrays import Array
-from formalxai.runtime.errors import UnsupportedModelError
 
 if TYPE_CHECKING:
-    from formalxai.oracles.smt_formula import SmtFormula
+    from formalxai.linear.smt import LinearFormula
 
 
 class LinearModels(Family[LinearModel], model=LinearModel):
@@ -35,24 +34,27 @@ class LinearModels(Family[LinearModel], model=LinearModel):
     def smt_oracle(self, problem: Problem[LinearModel], backend: str) -> ModelOracle[LinearModel]:
         from formalxai.linear.smt import LinearSmtOracle
 
-        return LinearSmtOracle(problem, backend)
+        return LinearSmtOracle(problem, backend, self.formula_type())
 
     def behind(self, model: LinearModel, steps: Preprocessing) -> LinearModel:
-        if bent_inputs(steps).any():
-            raise UnsupportedModelError("A step makes this linear model non-linear, and is followed only before trees.")
+        """If it then has bends, the importer hands it on to the family of additive models."""
         is_read_once = np.bincount(steps.sources, steps.in_state(*NUMBERS)).max() <= 1
         return replace(terms_behind(model, steps), monotone=model.monotone and bool(is_read_once))
 
     def over_groups(self, model: LinearModel, grouping: Grouping, schema: Schema) -> LinearModel:
         return terms_over_groups(model, grouping, schema)
 
-    def smt_formula(self, problem: Problem[LinearModel]) -> "SmtFormula":
+    def smt_formula(self, problem: Problem[LinearModel]) -> "LinearFormula":
+        return self.formula_type()(problem)
+
+    def formula_type(self) -> type["LinearFormula"]:
         from formalxai.linear.smt import LinearFormula
 
-        return LinearFormula(problem)
+        return LinearFormula
 
     def plain_form(self, model: LinearModel, schema: Schema, as_classes: bool) -> PlainForm:
-        return linear_form(model, schema)
+        rule = plain_rule(model, len(model.intercept))
+        return with_terms(form_without_terms(model, schema, rule, model.intercept), model, rule.addends)
 
     def pairwise(self, model: LinearModel, margin: int, rows: Array, references: Array) -> Scores:
         values = np.empty(rows.shape)
@@ -70,13 +72,8 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         for j in range(len(point)):
             if j in space.listed:
                 values, counts = space.listed[j], np.ones(len(space.listed[j]))
-            elif j in model.stairs and space.low[j] < space.high[j]:
-                measure(space, j, schema.names[j])  # it refuses a domain that has no uniform distribution
-                low, high = model.pieces(j, space)
-                values, counts = low / 2 + high / 2, high - low + space.integer[j]
-            elif model.slope[j, margin] or j in model.stairs or space.missing[j]:
-                values = np.nan_to_num([space.low[j] / 2 + space.high[j] / 2])  # a range's mean term is its middle's
-                counts = np.array([measure(space, j, schema.names[j])])
+            elif self.moves(model, j, margin) or space.missing[j]:
+                values, counts = self.quadrature(model, j, space, schema.names[j])
             else:
                 continue
             terms = factor * model.terms_of(j, np.append(values, np.nan))[:, margin]
@@ -84,27 +81,14 @@ class LinearModels(Family[LinearModel], model=LinearModel):
             own[j] = factor * model.terms_of(j, point[j : j + 1])[0, margin]
         return exact_scores(own - means, "linear", len(point), float(factor * model.intercept[margin] + means.sum()))
 
+    def moves(self, model: LinearModel, feature: int, margin: int) -> bool:
+        """Whether a number has any say in a margin."""
+        return bool(model.slope[feature, margin]) or feature in model.stairs
 
-def linear_form(model: LinearModel, schema: Schema) -> PlainForm:
-    rule = plain_rule(model, len(model.intercept))
-    form = form_without_terms(model, schema, rule, model.intercept)
-    form["slack"] += model.slack_constant
-    for j, column in enumerate(form["columns"]):
-        slopes = rule.addends(model.slope[j].tolist())
-        terms = [[[written_range(low, high)], rule.addends(row), slopes] for low, high, row in _pieces(model, j)]
-        column["terms"] = [*terms, [[None], rule.addends(model.missing_term[j].tolist()), {}]]
-        column["slack"] = float(model.slack_slope[j])
-    return form
-
-
-def _pieces(model: LinearModel, feature: int) -> list[tuple[float, float, list[float]]]:
-    """The ranges on which a feature adds a constant besides its slope, and those constants."""
-    if (table := model.category_terms.get(feature)) is not None:
-        lows, highs = np.arange(len(table)), np.append(np.arange(len(table) - 1), LARGEST)
-    elif (stairs := model.stairs.get(feature)) is not None:
-        lows, highs = np.append(-LARGEST, np.nextafter(stairs.ends, np.inf)), np.append(stairs.ends, LARGEST)
-        table = stairs.terms
-    else:
-        return [(-LARGEST, LARGEST, [])]
-    pieces = zip(lows.clip(-LARGEST).tolist(), highs.clip(None, LARGEST).tolist(), table.tolist(), strict=True)
-    return [(low, high, row) for low, high, row in pieces if low <= high]
+    def quadrature(self, model: LinearModel, feature: int, space: Space, name: str) -> tuple[Array, Array]:
+        """Values and their weights, whose mean term is that of a number's range. A line's is that of its middle."""
+        count = measure(space, feature, name)  # it refuses a domain that has no uniform distribution
+        if feature in model.stairs and space.low[feature] < space.high[feature]:
+            low, high = model.pieces(feature, space)
+            return low / 2 + high / 2, high - low + space.integer[feature]
+        return np.nan_to_num([space.low[feature] / 2 + space.high[feature] / 2]), np.array([count])

@@ -8,7 +8,7 @@ worst value (Marques-Silva, Gerspacher, Cooper, Ignatiev and Narodytska, arXiv:2
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -45,10 +45,10 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import UndecidedError
 
-_MOST_CLOSE_CALLS = 65_536
+MOST_CLOSE_CALLS = 65_536
 _CLOSE_FOR_A_CHECKER = 2  # it derives a slack of its own, so close calls count as this much wider on each side
 _MOST_STEPS = 256  # whole numbers that are tried from each end of a range
-_TOO_MANY_CLOSE_CALLS = (
+TOO_MANY_CLOSE_CALLS = (
     "The worst case lies on the model's decision boundary, where its rounding decides, and too many points are that "
     "close to try them all. Declare domains of whole numbers, or move a bound."
 )
@@ -82,7 +82,15 @@ class LinearEngine(Engine[LinearModel]):
         self.game = VotingGame(self.weights, self.gaps, self.low, self.high)
 
     def candidates(self) -> Array:
-        return np.asarray((self.problem.model.size_slope > 0) | (self.weights > 0).any(axis=0))
+        model, candidates = self.problem.model, (self.problem.model.size_slope > 0) | (self.weights > 0).any(axis=0)
+        # Another category or stair that is as bad as the instance's adds nothing to a gap, but may round otherwise.
+        for j in (j for j in (*model.category_terms, *model.stairs) if not candidates[j]):
+            terms = np.unique(model.terms_of(j, model.extremes(j, self.problem.free)), axis=0)
+            least = self._free.terms[:, j] - (self.high - self.low)
+            candidates[j] = any(
+                (goal.gap(terms) >= own).sum() > 1 for goal, own in zip(self.problem.goals, least, strict=True)
+            )
+        return np.asarray(candidates)
 
     def pivot_finder(self, deadline: Deadline) -> PivotFinder:
         return VotingPivots(self, partial(lower_by_weights, self.game), self.weights.size / 200)
@@ -192,11 +200,11 @@ class LinearEngine(Engine[LinearModel]):
                 continue
             # The gap does not clear its slack, so every point that reaches the slack is a close call.
             choices = [self._contenders(goal, region, j, value, gap - goal.low) for j, value in enumerate(values)]
-            are_few = math.prod(len(choice.values) for choice in choices) <= _MOST_CLOSE_CALLS
+            are_few = math.prod(len(choice.values) for choice in choices) <= MOST_CLOSE_CALLS
             points = itertools.product(*(choice.values for choice in choices)) if are_few else [values]
             yield CloseCall(np.array(list(points)))
             if not (are_few and all(choice.are_all for choice in choices)):
-                yield Unknown(UndecidedError(_TOO_MANY_CLOSE_CALLS))
+                yield Unknown(UndecidedError(TOO_MANY_CLOSE_CALLS))
 
     def _contenders(self, goal: Goal, region: Space, j: int, worst: float, surplus: float) -> Contenders:
         """The values that lose at most `surplus` against the `worst`."""
@@ -250,7 +258,7 @@ class ImpossibleBoxesEngine(LinearEngine):
     def _parts(self) -> DomainParts:
         boxes, features = self.problem.impossible.boxes, range(self.n_features)
         conditions = [(feature, barred) for box in boxes for feature, barred in box.items()]
-        free, fixed = (self._cut(space, conditions) for space in (self.problem.free, self.problem.fixed))
+        free, fixed = (self._cut(space) for space in (self.problem.free, self.problem.fixed))
         domains = [parts[j] for j in features for parts in (free, fixed)]
         values, terms = map(np.array, zip(*itertools.chain(*domains), strict=True))
         return DomainParts(
@@ -263,21 +271,26 @@ class ImpossibleBoxesEngine(LinearEngine):
             meets=np.array([barred.allows(values) for _, barred in conditions]),
         )
 
-    def _cut(self, space: Space, conditions: list[tuple[int, Side]]) -> list[list[tuple[float, Array]]]:
+    def _cut(self, space: Space) -> list[list[tuple[float, Array]]]:
         """For each feature, the parts that no condition divides: a value of each, and its worst term for each goal."""
+        parts: list[list[tuple[float, Array]]] = [[] for _ in range(self.n_features)]
+        for features, region in self._regions_of_parts(space):
+            worst = self._worst_case(region, self.problem.goals)
+            for j in features:
+                parts[j].append((_value_in(side_of(region, j)), worst.terms[:, j]))
+        return parts
+
+    def _regions_of_parts(self, space: Space) -> Iterator[tuple[list[int], Space]]:
+        """Region number k has part k of every feature that has so many, and comes with those features."""
         sides = [[side_of(space, j)] for j in range(self.n_features)]
-        for j, barred in conditions:
+        for j, barred in (condition for box in self.problem.impossible.boxes for condition in box.items()):
             halves = (sides_apart(with_side(space, j, side), j, barred) for side in sides[j])
             sides[j] = [side for outside, inside in halves for side in (*outside, *inside)]
-        parts: list[list[tuple[float, Array]]] = [[] for _ in sides]
-        for k in range(max(map(len, sides))):  # one region serves part k of every feature
+        for k in range(max(map(len, sides))):
             region, features = space, [j for j, own in enumerate(sides) if k < len(own)]
             for j in features:
                 region = with_side(region, j, sides[j][k])
-            worst = self._worst_case(region, self.problem.goals)
-            for j in features:
-                parts[j].append((_value_in(sides[j][k]), worst.terms[:, j]))
-        return parts
+            yield features, region
 
 
 def _value_in(side: Side) -> float:

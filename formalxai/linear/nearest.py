@@ -18,6 +18,7 @@ from formalxai.linear.column_generation import FractionalPoint, Part, Terms, fra
 from formalxai.linear.knapsack import cheapest_point
 from formalxai.linear.parts import CAP_NOISE, PART_MICROSECONDS, apart, branches, line_through, terms_of
 from formalxai.models.decisions import NO_MARGIN, Goal
+from formalxai.models.imported import ImportedModel
 from formalxai.oracles.requests import TIE, Progress, Request
 from formalxai.oracles.targets import Route, routes_to
 from formalxai.runtime.arrays import Array
@@ -33,6 +34,10 @@ _FOR_A_CLEAR_POINT = 1e-3  # the most of a total that a short search gives up fo
 _UNITS_OF_A_TIE = 64  # twice those of `checker.Rounding.near_tie`
 _ANY_TOTAL = float(np.finfo(float).max)
 _CLEAR_MICROSECONDS = 200_000
+ON_THE_BOUNDARY = (
+    "The nearest points lie on the model's decision boundary, where its rounding decides, and too many are that close "
+    "to try them all. Widen the target, or move a bound."
+)
 
 
 # What lies beyond the far ends of a linear model's one-sided domains.
@@ -135,10 +140,7 @@ def nearest_in_linear(request: Request, progress: Progress, deadline: Deadline) 
     if clear.point is not None and clear.total - progress.total <= worth:
         progress.point, progress.total = clear.point, clear.total
     if not is_proven:
-        raise UndecidedError(
-            "The nearest points lie on the model's decision boundary, where its rounding decides, and too many are "
-            "that close to try them all. Widen the target, or move a bound."
-        )
+        raise UndecidedError(ON_THE_BOUNDARY)
 
 
 def _price_of_crossing(ways: list[tuple[_Way, Part]]) -> float:
@@ -267,9 +269,10 @@ class _Search:
             self._rejected += 1
             if self._rejected == _REJECTED_BEFORE_CLEAR and not self._only_clear:
                 _find_clear_point(self._request, [_way(self._request, way.route, way.region)], self._progress, deadline)
-            if self._rejected <= _MOST_REJECTED and (parts := apart(way.terms, part, mean)):
+            is_sloped = self._request.problem.model.size_slope > 0  # else all numbers of a stair are one input
+            if self._rejected <= _MOST_REJECTED and (parts := apart(way.terms, part, mean, is_sloped)):
                 return parts
-            if self._rejected > _MOST_REJECTED or (part.low < part.high).any():
+            if self._rejected > _MOST_REJECTED or ((part.low < part.high) & is_sloped).any():
                 self.unsettled = min(self.unsettled, bound)
         return []
 
@@ -281,15 +284,19 @@ class _Search:
             self.add(bound, *_way(self._request, way.route, piece))
 
 
+def clear_for_a_checker(model: ImportedModel, low: Array, high: Array) -> Array:
+    """The checker has a slack like ours, and for classes also doubts any lead that a softmax may round to a tie."""
+    near_tie = 0.0 if model.black_box.classes is None else _UNITS_OF_A_TIE * model.unit
+    return np.asarray(high + (high - low) / 2 + near_tie)
+
+
 def _way(request: Request, route: Route, region: Space) -> tuple[_Way, Part]:
     terms, part = terms_of(request, route, region)
     cap = -request.max_changes - CAP_NOISE
     intercepts = np.array([goal.gap(request.problem.model.intercept) for goal in route])
     low = np.append([goal.low for goal in route] - intercepts, cap)
     high = np.append([goal.high for goal in route] - intercepts, cap)
-    # The checker has a slack like ours, and for classes also doubts any lead that a softmax may round to a tie.
-    near_tie = 0.0 if request.problem.model.black_box.classes is None else _UNITS_OF_A_TIE * request.problem.model.unit
-    clear = high + (high - low) / 2 + np.append(np.full(len(route), near_tie), 0)
+    clear = np.append(clear_for_a_checker(request.problem.model, low[:-1], high[:-1]), cap)
     # Far out, a goal's sums grow as its slack does. The simplex method needs rows of like size, so scale them back.
     widths = np.append(high[:-1] - low[:-1], 0)
     scale = 2.0 ** -np.frexp(np.nan_to_num(widths, posinf=0))[1].clip(0)

@@ -49,7 +49,7 @@ def terms_of(request: Request, route: Route, region: Space) -> tuple[Terms, Part
         pick_margins.append(model.terms_of(j, picks[j]))
         ends = steps.of(j).inward(*model.pieces(j, space)) if j in model.stairs else ([low[j]], [high[j]])
         if gaps := request.values.gaps.get(j):
-            ends = steps.of(j).inward(*_without(gaps, *ends))
+            ends = steps.of(j).inward(*between_gaps(gaps, *ends))
         pieces.append(np.column_stack(ends)[has_range[j] & np.less_equal(*ends)])
         level = np.zeros((len(pieces[j]), len(model.intercept)))
         piece_margins.append(model.stairs[j].at(pieces[j][:, 0]) if j in model.stairs else level)
@@ -80,7 +80,7 @@ def terms_of(request: Request, route: Route, region: Space) -> tuple[Terms, Part
     return terms, Part(np.where(has_range, low, np.inf), np.where(has_range, high, -np.inf), np.ones(len(values), bool))
 
 
-def _without(gaps: list[tuple[float, float]], low: Array, high: Array) -> tuple[Array, Array]:
+def between_gaps(gaps: list[tuple[float, float]], low: Array, high: Array) -> tuple[Array, Array]:
     """The parts of some ranges that lie between the gaps, in order. Many are empty."""
     starts, ends = np.transpose(gaps)
     lows, highs = np.append(-np.inf, ends), np.append(starts, np.inf)
@@ -121,14 +121,14 @@ def _split(terms: Terms, part: Part, mean: FractionalPoint) -> tuple[ValueSet, P
     return values, *_by_pick(terms, part, j, mean.picks[j])
 
 
-def apart(terms: Terms, part: Part, mean: FractionalPoint) -> list[Part]:
+def apart(terms: Terms, part: Part, mean: FractionalPoint, is_sloped: Array) -> list[Part]:
     """Parts that hold every point of this one, and each leave a rejected point less room. There are none once only
-    real numbers are left to choose."""
+    real numbers are left to choose, and numbers without a slope within one stair."""
     for j, (low, high) in enumerate(zip(part.low, part.high, strict=True)):
         open_picks = terms.pick_start[j] + np.flatnonzero(part.is_open[_picks(terms, j)])
         if len(open_picks) + (low <= high) > 1:
             return list(_by_pick(terms, part, j, open_picks[0] if mean.picks[j] == IN_RANGE else mean.picks[j]))
-        if terms.size[j] > 0 and low < high:
+        if terms.size[j] > 0 and low < high and is_sloped[j]:
             return list(_by_number(terms, part, j, min(mean.point[j], math.nextafter(high, -math.inf))))
         if ends := [end for end in _piece_ends(terms, j)[:-1] if low <= end < high]:
             return list(_by_number(terms, part, j, ends[len(ends) // 2]))

@@ -4,57 +4,38 @@ from typing import Any
 
 from formalxai.data.domains import Space
 from formalxai.linear.model import LinearModel
-from formalxai.models.affine import Stairs
 from formalxai.models.decisions import Goal
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.smt import LoadedFormula, fixing_flags
-from formalxai.oracles.smt_formula import SmtFormula
+from formalxai.oracles.smt_terms import AffineFormula
 from formalxai.oracles.solvers import SolverOracle
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 
 
-class LinearFormula(SmtFormula):
+class LinearFormula(AffineFormula):
     """`goal<g>` says that the prediction may change, and `certain<g>` that it does, whatever the rounding."""
 
     def __init__(self, problem: Problem[LinearModel], *, with_certain_goals: bool = False) -> None:
         super().__init__(problem)
-        self.assertions += [self.outside(box) for box in problem.impossible.boxes]
-        for j in problem.model.stairs.keys() - self.space.listed.keys():  # no float lies between two pieces
-            pieces = zip(*problem.model.pieces(j, self.space), strict=True)
-            in_a_piece = self.make.Or(self.between(j, *ends) for ends in pieces)
-            self.assertions.append(self.unless_missing(j, in_a_piece, self.make.TRUE()))
+        self.enclose_curves()
         for g, goal in enumerate(problem.goals):
-            terms = [self.number(goal.gap(problem.model.intercept))]
-            terms += [self._term(problem.model, goal, j) for j in range(len(self.x))]
+            terms = [
+                self.number(goal.gap(problem.model.intercept)),
+                *(self.gap_of(j, goal) for j in range(len(self.x))),
+            ]
             self.add_goal(f"goal{g}", terms, goal.low)
             if with_certain_goals:
                 self.add_goal(f"certain{g}", terms, goal.high)
 
-    def _term(self, model: LinearModel, goal: Goal, j: int) -> Any:
-        """What feature j adds to the gap."""
-        if j in model.category_terms:
-            codes, term = self.space.listed[j], self.number(0)
-            for code, gap in zip(codes, goal.gap(model.terms_of(j, codes)), strict=True):
-                term = self.make.Ite(self.among(j, [code]), self.number(gap), term)
-        else:
-            term = self.make.Times(self.number(goal.gap(model.slope[j])), self.x[j])
-        if j in model.stairs:
-            term = self.make.Plus(term, self._stair(model.stairs[j], goal, j))
-        return self.unless_missing(j, term, self.number(goal.gap(model.missing_term[j])))
-
-    def _stair(self, stairs: Stairs, goal: Goal, j: int) -> Any:
-        *gaps, last = goal.gap(stairs.terms)
-        term = self.number(last)
-        for end, gap in zip(stairs.ends[::-1], gaps[::-1], strict=True):
-            term = self.make.Ite(self.at_most(j, end), self.number(gap), term)
-        return term
+    def gap_of(self, j: int, goal: Goal) -> Any:
+        return self.term(j, goal.gap)
 
 
 class LinearSmtOracle(SolverOracle[LinearModel, LoadedFormula]):
-    def __init__(self, problem: Problem[LinearModel], backend: str) -> None:
+    def __init__(self, problem: Problem[LinearModel], backend: str, formula_type: type[LinearFormula]) -> None:
         super().__init__(problem)
-        self._backend = backend
+        self._backend, self._formula_type = backend, formula_type
 
     def new_solver(self, deadline: Deadline) -> LoadedFormula:
         return LoadedFormula(self._formula(), self._backend, deadline)
@@ -69,13 +50,17 @@ class LinearSmtOracle(SolverOracle[LinearModel, LoadedFormula]):
 
     def _find(self, solver: LoadedFormula, assumed: list[str], region: Space, deadline: Deadline) -> Array | None:
         is_close = False
-        for g in range(len(self.problem.goals)):
+        for g, goal in enumerate(self.problem.goals):
             if solver.solver.is_satisfiable([f"goal{g}", *assumed], deadline):
-                if (point := solver.find([f"certain{g}", *assumed], float, deadline)) is not None:
+                point = solver.find([f"certain{g}", *assumed], float, deadline)
+                if point is not None and (not self._formula().curved() or self._meets(goal, point)):
                     return point
                 is_close = True
-        # Real arithmetic has nothing more to say within the library's rounding.
+        # Real arithmetic has nothing more to say within the library's rounding, nor between the knots of a curve.
         return self.engine.find_in(region, deadline) if is_close else None
 
+    def _meets(self, goal: Goal, point: Array) -> bool:
+        return bool(goal.gap(self.problem.model.margins(self.problem.schema.rounded(point[None])))[0] >= goal.high)
+
     def _formula(self) -> LinearFormula:
-        return self.formulas.get("formula", lambda: LinearFormula(self.problem, with_certain_goals=True))
+        return self.formulas.get("formula", lambda: self._formula_type(self.problem, with_certain_goals=True))

@@ -6,6 +6,7 @@ They are the margins of a linear model, the first layer of a network, and the ne
 neighbours. A pipeline's steps act on one column at a time, so `folding.py` can fold them into the terms.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 
 from formalxai.data.domains import LARGEST, Space
 from formalxai.data.schema import Schema
-from formalxai.models.bends import Bend
+from formalxai.models.bends import Bend, bounds_of_all, values_of_all
 from formalxai.models.imported import ImportedModel
 from formalxai.models.rounding import FLOAT32_UNIT, UNDERFLOW, slack_of_terms
 from formalxai.runtime.arrays import Array
@@ -99,10 +100,19 @@ class AffineModel(ImportedModel):
 
     def bent(self, points: Array) -> Array:
         """The points with each number as its slope meets it."""
-        points = points.copy() if self.bends else points
+        if not self.bends:
+            return points
+        points, bent = points.copy(), values_of_all({bend: points[:, j] for j, bend in self.bends.items()})
         for feature, bend in self.bends.items():
-            points[:, feature] = bend.at(points[:, feature])
+            points[:, feature] = bent[bend]
         return points
+
+    def bent_ranges(self, space: Space) -> dict[int, Array]:
+        """By bent feature that has numbers in a space, the least and the most that they are bent to."""
+        ends = {j: space.listed.get(j, np.array([space.low[j], space.high[j]])) for j in self.bends}
+        ends = {j: own[[0, -1]] for j, own in ends.items() if len(own) and own[0] <= own[-1]}
+        bounds = bounds_of_all({self.bends[j]: own for j, own in ends.items()})
+        return {j: bounds[self.bends[j]].diagonal() for j in ends}
 
     def sums(self, points: Array) -> Array:
         missing = np.isnan(points)
@@ -125,8 +135,12 @@ class AffineModel(ImportedModel):
         low, high = np.where(is_plain, [space.low, space.high], 0)
         middle, radius = self.intercept + (low + high) / 2 @ self.slope, (high - low) / 2 @ np.abs(self.slope)
         least, greatest = middle - radius, middle + radius
+        bent = self.bent_ranges(space)
         for j in np.flatnonzero(~is_plain).tolist():
             terms = self.terms_of(j, self.extremes(j, space))
+            if j in bent and j not in space.listed:  # within a range, a bend may pass what it is at the ends
+                levels = self.stairs[j].at(self.pieces(j, space)[0]) if j in self.stairs else 0.0
+                terms = np.vstack([terms, *(number * self.slope[j] + levels for number in bent[j])])
             least, greatest = least + terms.min(axis=0), greatest + terms.max(axis=0)
         return least, greatest
 
@@ -155,11 +169,14 @@ class AffineModel(ImportedModel):
         largest = np.maximum(np.abs(space.low), np.abs(space.high))
         for j, values in space.listed.items():
             largest[j] = np.abs(values).max(initial=0)
-        for j, bend in self.bends.items():
-            ends = space.listed.get(j, np.array([space.low[j], space.high[j]]))
-            largest[j] = np.abs(bend.bounds(ends[np.isfinite(ends)])).max(initial=0)
+        for j, ends in self.bent_ranges(space).items():
+            largest[j] = min(np.abs(ends).max(), LARGEST)
         largest[np.isinf(largest) | (self.size_slope == 0)] = 0
-        if unbounded := [schema.names[j] for j in np.flatnonzero(largest >= LARGEST)]:
+        self.require_bounds(largest >= LARGEST, schema)
+        return np.asarray(largest)
+
+    def require_bounds(self, is_unbounded: Array, schema: Schema) -> None:
+        if unbounded := [schema.names[j] for j in np.flatnonzero(is_unbounded)]:
             raise InputError(
                 f"A {self.noun} needs bounds for {listing(unbounded)}: without them any feature changes the "
                 "prediction. Pass ",
@@ -168,4 +185,12 @@ class AffineModel(ImportedModel):
                 Option("domains", python="domains such as fx.Real(low, high)"),
                 ".",
             )
-        return np.asarray(largest)
+
+    def telling_probes(self, space: Space, background: Callable[[int], Array], rng: np.random.Generator) -> Array:
+        """Both sides of the end of every stair."""
+        pieces = {j: self.pieces(j, space) for j in self.stairs}
+        sides = {j: np.append(high[:-1], low[1:]) for j, (low, high) in pieces.items()}
+        points = background(max(map(len, sides.values()), default=0))
+        for j, own in sides.items():
+            points[: len(own), j] = own
+        return points

@@ -41,6 +41,13 @@ def changes_between(steps: Preprocessing, ranks: dict[int, Array], labels: Label
     return found
 
 
+def every_change(steps: Preprocessing, ranks: dict[int, Array], labels: Labels) -> dict[int, tuple[Array, Array]]:
+    """As `changes_between`, with a second look around each change: a function may cross an edge more than once."""
+    found = changes_between(steps, ranks, labels)
+    nearby = {j: around(steps, j, ends) for j, (ends, _) in found.items() if len(ends)}
+    return found | changes_between(steps, nearby, labels)
+
+
 def around(steps: Preprocessing, feature: int, crossings: Array) -> Array:
     """The ranks of the numbers near some crossings, at which another crossing would show."""
     return np.unique(rank_of(beside(steps, feature, crossings)))
@@ -70,15 +77,14 @@ class BinnedColumn(NamedTuple):
 def bins_of(steps: Preprocessing) -> dict[int, BinnedColumn]:
     """The steps' own edges say roughly where the inputs change. Bisection between numbers with other inputs then finds
     each change to the last bit, in the form of the user's table."""
-    inputs = {j: np.flatnonzero(steps.in_state("binned") & (steps.sources == j)) for j in steps.bin_edges}
+    is_binned = steps.in_state("binned")
+    inputs = {j: np.flatnonzero(is_binned & (steps.sources == j)) for j in steps.bin_edges}
     ranks = {j: rank_of(_landmarks(np.array(steps.bin_edges[j]))) for j in inputs if len(inputs[j])}
 
     def binned(feature: int, table: Array) -> Array:
         return table[:, inputs[feature]]
 
-    found = changes_between(steps, ranks, binned)
-    # A function in front of the bins may cross an edge more than once.
-    found |= changes_between(steps, {j: around(steps, j, ends) for j, (ends, _) in found.items() if len(ends)}, binned)
+    found = every_change(steps, ranks, binned)
     return {j: BinnedColumn(inputs[j], ends, values) for j, (ends, values) in found.items()}
 
 

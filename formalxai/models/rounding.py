@@ -71,6 +71,41 @@ def slack_of_layer(roundings: int, size: Array, unit: float) -> Array:
     return np.asarray(share / (1 - share) * size + roundings * UNDERFLOW)
 
 
+def drift_of_parabola(distances: Array, units: Array | float) -> Array:
+    """How far a term −z² of a Gaussian errs, as a share of z² + 1, for the rounding of the scalers in front of it.
+
+    Here z is the number's distance from the class's mean, in units of √2 deviations. The difference x − mean is
+    rounded relative to itself, and so are its square and the quotient, which `slack_of_terms` covers. But a scaler errs
+    relative to the number and to its own shifts, which lie up to m = `distances` such units from 0. With room for 16
+    roundings there, and for as many in our reading of it, z is off by d ≤ κ·(z + m), where κ = 16·(u + u₆₄). So z² is
+    off by 2·z·d + d². Since 2·z ≤ z² + 1, that is at most r·z² + r + 2·r², with r = κ·(m + 3). While r ≤ 1/2, this
+    gives 2·r.
+    """
+    return np.asarray(2 * 16 * (units + FLOAT64_UNIT) * (distances + 3))
+
+
+def slack_of_vertex(distances: Array) -> Array:
+    """What we may miss of the peak of two parabolas' difference, whose means lie so far from 0, as above.
+
+    The vertex is found as an offset from one mean, and then rounded to within 2 float64 units of itself. A parabola is
+    flat there, so only the square of that error counts.
+    """
+    return np.asarray((2 * FLOAT64_UNIT * distances) ** 2)
+
+
+def roundings_of_probability(threshold: float) -> int:
+    """How many terms a threshold t on the probability of naive Bayes adds to each margin's sum, for its slack.
+
+    The library takes p = exp(margin − logsumexp(margins)). The logarithm of that sum is the greater margin plus at most
+    log 2, and so is rounded relative to the margins' size, however small their difference. With the subtraction,
+    L = −log p is off by e ≤ 4·u·(size + 1), where size is the greater margin's. A sum errs by no more than its smaller
+    addend, so also e ≤ L. The test is thus certain where L ≤ max(T − e, T/2), for T = −log t, and fails where
+    L > T + e. The lead of the class is −log(exp(L) − 1), whose slope from T/2 on is at most 1/(1 − √t) ≤ 2/(1 − t).
+    So the lead is in doubt by 8·u·(size + 1)/(1 − t), and a term adds 2·u·size to the slack of each margin.
+    """
+    return math.ceil(4 / (1 - threshold))
+
+
 def slack_of_link(predictions: Array, unit: float, *, may_underflow: bool) -> Array:
     """How far the library's link may put each of these predictions from the link's exact value."""
     magnitudes = np.abs(np.nan_to_num(predictions, posinf=0, neginf=0))

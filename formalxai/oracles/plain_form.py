@@ -1,4 +1,4 @@
-"""What the plain forms of all families have in common: the columns, and the decision rule.
+"""What the plain forms of all families have in common: the columns with their terms, and the decision rule.
 
 In a certificate the highest margin wins, or a link gives a number. docs/certificates.md defines the form.
 """
@@ -12,6 +12,7 @@ import numpy as np
 
 from formalxai.data.domains import LARGEST
 from formalxai.data.schema import Schema
+from formalxai.models.affine import AffineModel
 from formalxai.models.decisions import Argmax, Cutoff, Regression, RoundedVote, Sign, Vote
 from formalxai.models.imported import ImportedModel
 from formalxai.models.rounding import FLOAT32_UNIT, FLOAT64_UNIT
@@ -155,6 +156,35 @@ def _column(validity: Validity, schema: Schema, j: int) -> dict[str, Any]:
         "terms": [],
         "slack": 0,
     }
+
+
+def with_terms(form: PlainForm, model: AffineModel, addends: Callable[[list[float]], dict[str, float]]) -> PlainForm:
+    """The form, now with each column's terms and their slack. `addends` writes what a term adds to the model's sums.
+
+    A bent column gets an empty table of `knots`, which `knots.py` fills for the claim at hand.
+    """
+    form["slack"] += model.slack_constant
+    for j, column in enumerate(form["columns"]):
+        slopes = addends(model.slope[j].tolist())
+        terms = [[[written_range(low, high)], addends(row), slopes] for low, high, row in _pieces(model, j)]
+        column["terms"] = [*terms, [[None], addends(model.missing_term[j].tolist()), {}]]
+        column["slack"] = float(model.slack_slope[j])
+        if j in model.bends:
+            column["knots"] = []
+    return form
+
+
+def _pieces(model: AffineModel, feature: int) -> list[tuple[float, float, list[float]]]:
+    """The ranges on which a feature adds a constant besides its slope, and those constants."""
+    if (table := model.category_terms.get(feature)) is not None:
+        lows, highs = np.arange(len(table)), np.append(np.arange(len(table) - 1), LARGEST)
+    elif (stairs := model.stairs.get(feature)) is not None:
+        lows, highs = np.append(-LARGEST, np.nextafter(stairs.ends, np.inf)), np.append(stairs.ends, LARGEST)
+        table = stairs.terms
+    else:
+        return [(-LARGEST, LARGEST, [])]
+    pieces = zip(lows.clip(-LARGEST).tolist(), highs.clip(None, LARGEST).tolist(), table.tolist(), strict=True)
+    return [(low, high, row) for low, high, row in pieces if low <= high]
 
 
 def written_range(low: float, high: float) -> Any:

@@ -131,6 +131,13 @@ def forgeries():
         "A leaf could overflow": certificate(edits={"model.intercept": {"0": -HUGE}}),
         "Two terms of a column": certificate(edits={"model.columns.0.terms": [[[0], {}, {}], [[0], {}, {}]]}),
         "A missing value has a slope": certificate(edits={"model.columns.0.terms": [[[None], {}, {"0": 1}]]}),
+        "Squares need a share": certificate(edits={"model.columns.0.terms": [[*SLOPE[:2], {}, {"0": [-1, 0]}]]}),
+        "A number that is bent has no knots": bent([[0, 0, 0], [2, 1, 1]]),
+        "The knots of a curve contradict": bent([[0, 0, 0], [2, 1, 0], [9, 2, 2]]),
+        "The knots of a dummy column": certificate(
+            edits={"model.columns.1": column(None, terms=[SLOPE], knots=[[0, 0, 0], [1, 0, 1]])}
+            | {"space.features.1": GROUP}
+        ),
         "The model has more than": certificate(edits={"model.margins": 1001}),
         "Unknown arithmetic": certificate(edits={"model.bits": 100}),
         "The model has too many trees": certificate(
@@ -234,6 +241,35 @@ def along_line(power, bound, price, edits=()):
     return certificate("counterfactual", LINE | claim | {"claim.proof": proof({"prices": [price, 0]})} | dict(edits))
 
 
+def bent(knots, edits=()):
+    """That no `a` gets "yes", where the margin is what `a` is bent to, less 2.5."""
+    claim = {"claim.features": [], "claim.proof": proof({})}
+    return certificate(edits=LINE | {"model.columns.0.knots": knots} | claim | dict(edits))
+
+
+def parabola(top, centre, whole=False):
+    """The edits that make the margin top − (a − centre)²."""
+    term = [SLOPE[0], {}, {}, {"0": [-1, centre]}]
+    edits = {"model.columns.0.terms": [term], "model.intercept": {"0": top}, "model.share": 1e-9}
+    return LINE | edits | {"space.features.0": feature("a", 0, [[0, 9]], 2, whole=whole)}
+
+
+NOWHERE = {"claim.features": [], "claim.proof": proof({})}
+KNOTS = [[0, 0, 0], [2, 1, 1], [9, 2.4, 2.4]]
+BENT_PARABOLA = {"model.columns.0.knots": [[0, 0, 0], [2, 2, 2], [9, 9, 9]]}
+
+
+def along_parabola(power, bound, price):
+    """From 2, the nearest point that gets "yes" is just above 4."""
+    return along_line(power, bound, price, parabola(4, 6) | {"claim.point": [[0, 6]]})
+
+
+def _cancelling():
+    """Two margins that differ by less than their rounding, with a share that is too small to say so."""
+    term = [SLOPE[0], {"0": -1000, "1": -1000 - 1e-12}, {}]
+    return {"model.margins": 2, "model.columns.0.terms": [term], "model.share": 1e-30}
+
+
 def near_misses():
     """Claims that are false or hang on rounding, each after the slip in the checker that would let it by."""
     free = {"claim.features": []}
@@ -284,7 +320,28 @@ def near_misses():
         ("if plus % self.step or minus % self.step", "if False", certificate(edits=TIED | {"model.trees": THIRDS})),
         ("of_cost * self.budget.most_spent +", "", along_line(1, 0.6, 1)),
         ("= [own]", "= []", along_line(1, 0.6, 2, {"space.features.0.values": [[0, 9]]})),
-        ("if budget.power == 2 and", "if False and", along_line(2, 0.6, 1)),
+        ("if budget.power == 2:", "if False:", along_line(2, 0.6, 1)),
+        ("vertex(slope - of_cost * per_unit, square) +", "", along_parabola(1, 2.05, 4)),
+        ("vertices = vertex(slope, square)", "vertices = []", certificate(edits=parabola(0.1, 5.5) | NOWHERE)),
+        ("(math.floor, math.ceil)]", "(math.floor,)]", certificate(edits=parabola(0.1, 5.9, True) | NOWHERE)),
+        ("if least < x < most)", "if False)", certificate(edits=parabola(0.1, 5.5) | BENT_PARABOLA | NOWHERE)),
+        (
+            "(sign - self.problem.share)",
+            "sign",
+            certificate("rule", parabola(16 - 1e-6, 6) | {"model.share": 1e-6}),
+        ),
+        (
+            "max(model.share, self.rounding.share)",
+            "model.share",
+            certificate("rule", parabola(0, 6) | _cancelling()),
+        ),
+        ("self.rows[last][2]", "self.rows[last][1]", bent([*KNOTS[:2], [9, 2.4, 2.6]])),
+        ("[*inner, high], strict=True", "inner", bent([*KNOTS[:2], [9, 2.6, 2.6]])),
+        (
+            "column.bent(min(values), max(values))",
+            "(min(values), max(values))",
+            bent([[0, -100, -100], *KNOTS[1:]], {"model.columns.0.slack": 0.01}),
+        ),
         (
             "+ of_change * self.budget.most_changes",
             "",

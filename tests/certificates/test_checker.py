@@ -47,6 +47,11 @@ def test_the_near_misses_have_true_neighbours():
         certificate(edits=TIED),
         along_line(1, 0.49, 1),
         along_line(2, 0.49, 1),
+        forgeries.along_parabola(1, 1.99, 4),
+        forgeries.along_parabola(2, 1.99, 1),
+        forgeries.bent(forgeries.KNOTS),
+        certificate(edits=forgeries.parabola(0.2, 5.5, whole=True) | forgeries.NOWHERE),
+        certificate(edits=forgeries.parabola(-0.1, 5.5) | forgeries.BENT_PARABOLA | forgeries.NOWHERE),
     ):
         assert outcome(files).startswith("PROVEN")
 
