@@ -45,6 +45,7 @@ def convert(black_box: BlackBox) -> TreeEnsemble:
         schema=schema,
         decision=by_margins(black_box.classes, len(base), Regression(_LINKS.get(ebm.link_, IDENTITY))),
         base=base,
+        table_spread=float(np.median([np.std(scores) for scores in ebm.term_scores_] or [0])),
         **assemble(trees or [Tree.leaf(np.zeros_like(base))], schema),
     )
     columns, places = list(schema.columns), {}

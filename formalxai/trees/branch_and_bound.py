@@ -47,6 +47,8 @@ _SLICE = 2_000  # microseconds of work between looks at the deadline
 _MOST_REJECTED = 10_000  # close calls that one search remembers
 # A forest's tree has many best leaves, so a cut that takes one of them away shows no loss, though it brings one nearer.
 # Counting it as two whole swings of a vote makes hard proofs two to five times shorter.
+# In a lookup table the next cell is nearly as good as the best, with the same effect. There it counts as a table's
+# usual deviation, which makes proofs about three times shorter.
 _NUDGE_OF_VOTES = 4.0
 
 
@@ -383,7 +385,7 @@ def prepare(grid: Grid, goal: Goal, masks: LeafMasks, base: float, if_free: Arra
     """`if_free` and `if_fixed` mark the cells that a feature may take in either state."""
     model, allowed = grid.model, np.array([if_free, if_fixed])
     noise = slack_of_search(model.slack, model.unit, len(grid.home))
-    nudge = _NUDGE_OF_VOTES if model.decision.exact_ties else 0.0
+    nudge = _NUDGE_OF_VOTES if model.decision.exact_ties else model.table_spread
     features, words = len(grid.home), masks.rows.shape[1]
     edges, reach = np.empty((2, 2, features), np.int32), np.empty((2, features, words), np.uint64)
     root = Root(allowed, edges, reach, grid.home, goal.low - base, goal.high - base, noise, nudge)

@@ -50,6 +50,7 @@ SMALL_NODES = 50_000  # up to here, the whole for a while first
 LARGE_NODES = 400_000  # up to here, for a moment; beyond it, only for a region that reaches much of it
 HUGE_NODES = 2_000_000  # beyond this the whole takes too much memory, and such a region is halved instead
 _WHILE, _MOMENT = 5_000, 300  # microseconds
+_WITH_TABLES = 50_000  # a part of lookup tables is searched no faster than the whole, so it is seldom worth building
 _FEW_LEAVES = 4_000  # a part that is quick to build
 _MANY_LEAVES = 200_000
 
@@ -81,7 +82,7 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
         self._column_order = np.arange(self.n_features)
         self._n_nodes = len(model.values)
         self._is_small = self._n_nodes <= SMALL_NODES and not self._has_many_trees
-        self._patience = _WHILE if self._is_small else _MOMENT
+        self._patience = _WITH_TABLES if model.table_spread else _WHILE if self._is_small else _MOMENT
         self._prepared = Memo()
         self._own_searches: dict[Goal, ConflictSearch] | None = None
         self._last_sufficient: Array | None = None

@@ -62,6 +62,8 @@ class TreeEnsemble(ImportedModel):
     values: Array  # (nodes, 1), or (nodes, classes) where a leaf adds to every class
     tree_margin: Array
     base: Array
+    # Above 0 where the trees are lookup tables, with a leaf for nearly every cell: the usual deviation within a table.
+    table_spread: float = 0.0
     memo: Memo = field(default_factory=lambda: Memo(MEMO_BYTES), init=False)  # what is derived from the model alone
 
     def table(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int] | None = None) -> T:
