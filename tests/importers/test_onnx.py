@@ -198,9 +198,11 @@ def test_what_pytorch_exports_is_imported(axes, tmp_path):
 
 
 @pytest.mark.slow
-def test_workers_get_the_same_scores(saved):
-    alone = fx.NuShapExplainer(saved, SPACE)(SPACE[:4])
-    assert np.array_equal(alone.values, fx.NuShapExplainer(saved, SPACE, n_jobs=2, checkpoint="kept")(SPACE[:4]).values)
+def test_other_processes_get_the_same_scores(saved):
+    rows = np.random.default_rng(0).normal(size=(6_000, 3))  # more than one batch
+    alone = fx.PairwiseExplainer(saved, SPACE)(rows)
+    shared = fx.PairwiseExplainer(saved, SPACE, n_jobs=2, checkpoint="kept")(rows)
+    assert shared.values == pytest.approx(alone.values, abs=1e-6)
 
 
 @pytest.mark.slow

@@ -1,11 +1,11 @@
 """PyTorch modules: what is followed, what is refused, and what is left to a black box."""
 
 import copy
-import os
 import pickle
 import subprocess
 import sys
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,7 +130,7 @@ def with_predict(module):
         (lambda: perceptron().half(), "float16.*float32"),
         (lambda: hooked(perceptron()), "Linear has a hook"),
         (lambda: with_predict(perceptron()), "predict method of its own.*Sequential"),
-        (lambda: torch.jit.trace(perceptron(), torch.ones(2, 3)).eval(), "TorchScript"),
+        pytest.param(lambda: torch.jit.script(nn.Linear(3, 2)).eval(), "TorchScript", marks=pytest.mark.slow),
         (lambda: chain(nn.utils.parametrizations.weight_norm(nn.Linear(3, 2))), "remove_parametrizations"),
         (lambda: chain(type("Mine", (nn.BatchNorm1d,), {})(3)), "cannot trace"),
         (lambda: custom(lambda net, x: net.last(net.same(h := net.first(x)) + h)), "skip connection"),
@@ -227,12 +227,15 @@ def test_a_fingerprint_follows_the_content():
 
 
 @pytest.mark.slow
-def test_other_processes_get_the_same_fingerprint_and_scores(tmp_path):
-    module = perceptron(3)
-    (tmp_path / "net.pkl").write_bytes(pickle.dumps(module))
-    code = "import pickle, formalxai as fx; print(fx.import_model(pickle.load(open('net.pkl', 'rb'))).fingerprint)"
-    other = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ, text=True)
-    assert other.strip() == fx.import_model(module).fingerprint
-    alone = fx.NuShapExplainer(module, SPACE)(SPACE[:4])
+def test_another_process_gets_the_same_fingerprint():
+    """It gets the module as a worker does, with the code of its class."""
+    black_box = as_black_box(custom(lambda net, x: net.last(net.first(x).relu())))
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).fingerprint)"
+    other = subprocess.check_output([sys.executable, "-c", code], input=cloudpickle.dumps(black_box))
+    assert other.decode().strip() == black_box.fingerprint
+
+
+def test_threads_and_a_checkpoint_give_the_same_scores(tmp_path):
+    alone = fx.NuShapExplainer(module := perceptron(3), SPACE)(SPACE[:4])
     shared = fx.NuShapExplainer(module, SPACE, n_jobs=2, checkpoint=tmp_path / "rows")(SPACE[:4])
     assert np.array_equal(alone.values, shared.values)
