@@ -20,7 +20,7 @@ from formalxai.runtime.arrays import Array, object_array
 
 _LIBRARIES = (
     *("numpy", "scipy", "pandas", "numba", "scikit-learn"),
-    *("xgboost", "xgboost-cpu", "lightgbm", "catboost", "torch", "shap"),
+    *("xgboost", "xgboost-cpu", "lightgbm", "catboost", "interpret-core", "onnx", "onnxruntime", "torch", "shap"),
 )
 _ROWS_AT_ONCE = 4_096
 

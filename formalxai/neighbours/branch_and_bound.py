@@ -49,6 +49,10 @@ from formalxai.splitting.linear_bounds import (
 )
 from formalxai.splitting.pieces import Pieces, SumTables
 
+# No proof rests on these.
+_OPTIMISM = 0.1  # a box's rank is its candidates' lead, and this share of how far the rows move in it
+_FEW_DROPPED, _MANY_DROPPED = 0.03, 0.15  # shares of the rows: too few to go on sieving, and enough to close ranks
+
 
 @record
 class Election(NamedTuple):
@@ -89,7 +93,6 @@ def search_rows(
     election: Election,
     contest: Contest,
     microseconds: float,
-    P: Floats,
 ) -> int:
     boxes.work[0], status = 0.0, PAUSED
     while status == PAUSED and boxes.work[0] <= microseconds:
@@ -99,7 +102,6 @@ def search_rows(
             return FULL
         key = take_next(boxes)
         boxes.work[0] += 0.5
-        P[9] += 1
         clipped = clip_to_budget(sums, pieces, boxes, relaxed) if has_budget(pieces) else 0
         if clipped:
             if clipped > 0:
@@ -109,7 +111,7 @@ def search_rows(
         count = _gather(sums, pieces, boxes, relaxed, election, contest)
         _go_to_middle(sums, pieces, boxes, relaxed)
         _nearness_at(sums, pieces, boxes, boxes.candidate, contest.rows[:count], contest.nearness)
-        count = _sieve(pieces, boxes, relaxed, election, contest, count, n_corners, P)
+        count = _sieve(pieces, boxes, relaxed, election, contest, count, n_corners)
         if not count:
             continue
         status, key = _outcome(election, contest.classes, contest.error, contest.nearness[:count], contest)
@@ -120,7 +122,7 @@ def search_rows(
             _nearness_at(sums, pieces, boxes, boxes.candidate, contest.rows[:count], contest.lead)
             status, lead = _outcome(election, contest.classes, contest.error, contest.lead[:count], contest)
             key = max(key, lead)
-        key += P[2] * _score(boxes, relaxed, election, contest, count, P)
+        key += _OPTIMISM * _score(boxes, relaxed, election, contest, count)
         feature = best_to_split(boxes)
         if feature < 0:
             status = POSSIBLE if status == PAUSED else status
@@ -205,7 +207,6 @@ def _sieve(
     contest: Contest,
     count: int,
     n_corners: int,
-    P: Floats,
 ) -> int:
     """Drop the rows that have no say. Return how many are left, or 0 if they cannot elect a wanted class.
 
@@ -215,7 +216,7 @@ def _sieve(
     total, n_classes, sign = beaten[-1], len(election.is_wanted), -1.0 if election.only_clear else 1.0
     for line in range(len(beaten)):
         beaten[line, :count] = 0
-    for first in range(np.int64(P[0] * k + P[1])):
+    for first in range(2 * k + 4):
         if first >= count - 1:
             break
         best = first
@@ -237,9 +238,9 @@ def _sieve(
             by_class[i] += leads[i] < 0
             by_all[i] += leads[i] < 0
             n_dropped += (by_class[i] >= decisive) | (by_all[i] >= k)
-        if first >= P[4] and count > P[5] and n_dropped < P[6] * count:
+        if first >= k - 1 and count > 10 * k and n_dropped < _FEW_DROPPED * count:
             break
-        if n_dropped > P[7] * count:
+        if n_dropped > _MANY_DROPPED * count:
             n_kept = n_wanted = 0
             for i in range(count):
                 contest.kept[n_kept] = i
@@ -331,7 +332,7 @@ def _may_win(election: Election, contest: Contest, is_wanted: bool) -> bool:
 
 @inner
 def _list_nearest(nearness: Floats, classes: Ints, is_wanted: Flags, side: int, top: Ints) -> int:
-    """Fill `top` with the nearest rows: wanted ones if `side` is 1, others if it is 0, and else any. Return how many."""
+    """Fill `top` with the nearest rows: wanted ones if `side` is 1, others if 0, and else any. Return how many."""
     count, last = 0, -np.inf
     for i in range(len(nearness)):
         if nearness[i] > last and (side < 0 or is_wanted[classes[i]] == side):
@@ -345,7 +346,7 @@ def _list_nearest(nearness: Floats, classes: Ints, is_wanted: Flags, side: int, 
 
 @inner
 def _outcome(election: Election, classes: Ints, error: Floats, nearness: Floats, contest: Contest) -> tuple[int, float]:
-    """Whether a wanted class wins at a point: CERTAIN, POSSIBLE by a tie, or else PAUSED. Also, how near it is to that."""
+    """Whether a wanted class wins at a point: CERTAIN, POSSIBLE by a tie, or else PAUSED. Also, its lead."""
     k, top, votes = election.k, contest.top, contest.votes
     count, largest = _list_nearest(nearness, classes, election.is_wanted, -1, top), 0.0
     for place in range(count):
@@ -396,7 +397,7 @@ def _aim_at_wanted_rows(
 
 
 @inner
-def _score(boxes: Boxes, relaxed: Relaxation, election: Election, contest: Contest, count: int, P: Floats) -> float:
+def _score(boxes: Boxes, relaxed: Relaxation, election: Election, contest: Contest, count: int) -> float:
     """Each mover scores how far it can move a wanted row against the nearest others, on average. Return their sum."""
     top, total = contest.top[: election.k // 2 + 1], 0.0
     found = _list_nearest(contest.nearness[:count], contest.classes, election.is_wanted, 0, top)

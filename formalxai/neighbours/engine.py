@@ -1,13 +1,15 @@
 """The engine of nearest neighbours: the tables that its kernels take."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from formalxai.models.decisions import Goal
 from formalxai.neighbours.branch_and_bound import Contest, Election, bring_rows_home, search_rows
 from formalxai.neighbours.model import NearestRows
-from formalxai.oracles.close_calls import CloseCall
+from formalxai.oracles.close_calls import CloseCall, CloseCallError
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import ProofLog
 from formalxai.oracles.query import Found
@@ -18,7 +20,11 @@ from formalxai.splitting.engine import Splitter, SplittingEngine
 from formalxai.splitting.linear_bounds import most_corners, new_relaxation
 from formalxai.splitting.pieces import CutBox, SumTables
 
-P = np.array([2, 4, 0.1, 200, 4, 50, 0.03, 0.15, 0, 0])
+_UNSTEADY = (
+    "At some point a tie decides, and the model's predict breaks it one way for a few rows and another for many. "
+    "Fit it with algorithm='ball_tree', which always breaks it alike."
+)
+_thread_pools = cache(ThreadpoolController)
 
 
 class RowSplitter(Splitter):
@@ -49,7 +55,7 @@ class RowSplitter(Splitter):
 
     def run(self, microseconds: float) -> int:
         return search_rows(
-            self.sums, self.cut.pieces, self.boxes, self.relaxed, self.election, self.contest, microseconds, P
+            self.sums, self.cut.pieces, self.boxes, self.relaxed, self.election, self.contest, microseconds
         )
 
     def bring_home(self, order: Array) -> None:
@@ -77,6 +83,16 @@ class NeighboursEngine(SplittingEngine[NearestRows]):
         is_wanted, of_squares = np.isin(range(len(model.labels)), wanted), model.slack_of_squares(self._magnitudes)
         election = Election(model.row_class, model.row_reach, float(of_squares), model.k, is_wanted, only_clear=False)
         return RowSplitter(self.sums, cut, election, float(model.slack_of_sums(self._magnitudes)))
+
+    def doubt_about(self, point: Array) -> CloseCallError | None:
+        """Brute force shares the training rows among its threads for a small table, and not for a large one. Those two
+        orders break a tie differently, so both are asked. The second is that of one thread."""
+        if self.problem.model.black_box.unwrapped.final._fit_method != "brute":
+            return None
+        alone = self.problem.check.predict(point[None])
+        with _thread_pools().limit(limits=1, user_api="openmp"):
+            is_alike = (self.problem.check.predict(point[None]) == alone).all()
+        return None if is_alike else CloseCallError(_UNSTEADY)
 
     def judged(self, point: Array, goals: Sequence[Goal]) -> Found | CloseCall | None:
         if not (may_win := self.problem.model.may_win(point[None])[0])[goals[0].plus]:

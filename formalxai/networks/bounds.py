@@ -1,7 +1,7 @@
 """An upper bound on a network's gaps over a box, by Lagrangian duality.
 
-Give each neuron a multiplier λ for the equation z = relu(z_before) · W + b that defines it, and let c = W λ_next be what
-its output is worth to the next layer. Then, for *any* λ whose last layer is the weighted gaps,
+Give each neuron a multiplier λ for the equation z = relu(z_before) · W + b that defines it, and let c = W λ_next be
+what its output is worth to the next layer. Then, for *any* λ whose last layer is the weighted gaps,
 
     gaps ≤ max_x λ_first · sums(x) + Σ_neurons [max_{l ≤ z ≤ u} (c · relu(z) − λ z) + |λ| e] + Σ λ · b.
 
@@ -13,8 +13,8 @@ Dvijotham et al. (arXiv:1803.06567). The multipliers are chosen from the last la
     one that does not is bounded by a line of any slope α in [0, 1], λ = c · α;
     one that the search has switched on has λ = c + β, and one that it has switched off has λ = −β, with β ≥ 0.
 
-α and β are tuned by subgradient steps (Wang et al., β-CROWN, arXiv:2103.06624). In each, the subgradient for a neuron is
-its z in the relaxed network, at the point that attains the bound.
+α and β are tuned by subgradient steps (Wang et al., β-CROWN, arXiv:2103.06624). In each, the subgradient for a neuron
+is its z in the relaxed network, at the point that attains the bound.
 """
 
 from typing import NamedTuple

@@ -31,6 +31,14 @@ from formalxai.splitting.boxes import (
 from formalxai.splitting.linear_bounds import Relaxation, clip, clip_to_budget, dot, has_budget, round_off
 from formalxai.splitting.pieces import Pieces, SumTables
 
+# No proof rests on these.
+_MOST_STEPS = 8  # of the subgradient, for a box. Its halves go on from where it ends
+_WORTH_STEPS = 3  # another is taken if so many like the last would close the box
+_OVERSHOOT = 1.2
+_OPTIMISM = 0.2  # a box's rank is this far from its candidate's lead to its bound
+_LARGE_CLIP = 0.3  # a box that has lost this share of a range is bounded again before it is split
+_FOR_SWITCHING, _FOR_SWITCHING_IN_A_BUDGET = 1.5, 5.0  # there, halving one range narrows the neurons less
+
 
 @compiled
 def search_network(
@@ -42,7 +50,6 @@ def search_network(
     aims: Aims,
     neurons: Neurons,
     microseconds: float,
-    P: Floats,
 ) -> int:
     boxes.work[0], status = 0.0, PAUSED
     while status == PAUSED and boxes.work[0] <= microseconds:
@@ -52,14 +59,13 @@ def search_network(
             return FULL
         key = take_next(boxes)
         boxes.work[0] += 0.1
-        P[9] += 1
         clipped = clip_to_budget(sums, pieces, boxes, relaxed) if has_budget(pieces) else 0
         if clipped:
             neurons.multiplier[:] = 0.0
             if clipped > 0:
                 put_back(boxes, key)
         elif bound_neurons(sums, pieces, boxes, relaxed, wiring, neurons):
-            status = _visit(sums, pieces, boxes, relaxed, wiring, aims, neurons, P)
+            status = _visit(sums, pieces, boxes, relaxed, wiring, aims, neurons)
     return status
 
 
@@ -72,16 +78,15 @@ def _visit(
     wiring: Wiring,
     aims: Aims,
     neurons: Neurons,
-    P: Floats,
 ) -> int:
     before = np.inf
-    for step in range(np.int64(P[0]) + 1):
+    for step in range(_MOST_STEPS + 1):
         bound, rounding = dual_bound(sums, pieces, boxes, relaxed, wiring, aims, neurons)
         if bound < 0:
             return PAUSED
-        if step == P[0] or (before - bound) * P[8] < bound:
+        if step == _MOST_STEPS or (before - bound) * _WORTH_STEPS < bound:
             break
-        if not tune(sums, pieces, boxes, relaxed, wiring, aims, neurons, P[1] * bound):
+        if not tune(sums, pieces, boxes, relaxed, wiring, aims, neurons, _OVERSHOOT * bound):
             break
         before = bound
 
@@ -93,14 +98,16 @@ def _visit(
     lead = _lead(aims, margins, aims.low)
     status = CERTAIN if _lead(aims, margins, aims.high) >= 0 else POSSIBLE if lead >= -rounding else PAUSED
 
-    neuron, promise = _score(boxes, relaxed, neurons, P)
-    key = lead + P[5] * (bound - lead)
+    neuron, promise = _score(boxes, relaxed, neurons)
+    # In a deep network, halving an input also tightens the bounds on the later layers.
+    promise *= (_FOR_SWITCHING_IN_A_BUDGET if has_budget(pieces) else _FOR_SWITCHING) / (len(wiring.start) - 2) ** 2
+    key = lead + _OPTIMISM * (bound - lead)
     if best_to_split(boxes) < 0:
         return POSSIBLE if status == PAUSED else status
     lost, feature = clip(sums, pieces, boxes, relaxed, bound), best_to_split(boxes)
-    if lost > P[3] or feature < 0:
+    if lost > _LARGE_CLIP or feature < 0:
         put_back(boxes, key)
-    elif promise * P[4] / (len(wiring.start) - 2) ** P[11] > boxes.scores[feature]:
+    elif promise > boxes.scores[feature]:
         for switch in (-1.0, 1.0):
             neurons.switch[neuron], neurons.tuning[neuron] = switch, 0.0
             put_back(boxes, key)
@@ -119,17 +126,18 @@ def _lead(aims: Aims, margins: Floats, levels: Floats) -> float:
 
 
 @inner
-def _score(boxes: Boxes, relaxed: Relaxation, neurons: Neurons, P: Floats) -> tuple[int, float]:
+def _score(boxes: Boxes, relaxed: Relaxation, neurons: Neurons) -> tuple[int, float]:
     """Add to each mover's score its share in the heights of the chords. Return the best neuron, and its height."""
     n_hidden = len(neurons.tuning)
     rates, sizes, best, highest = neurons.rows[0, :n_hidden], neurons.rows[1, :n_hidden], 0, 0.0
     for i in range(n_hidden):
         least, most, worth = min(neurons.lower[i], 0.0), max(neurons.upper[i], 0.0), neurons.worth[i]
-        height = -least * most / (most - least + 1e-300) * (worth if worth > 0 else -P[6] * worth)
+        height = -least * most / (most - least + 1e-300) * (worth if worth > 0 else -worth / 2)
         if worth > 0 and height > highest:
             best, highest = i, height
+        # A neuron that is decided still counts a little, so that every box is split somewhere sensible.
         if neurons.width[i]:
-            rates[i] = height / neurons.width[i] + abs(worth) * (P[7] if neurons.switch[i] else 1e-6)
+            rates[i] = height / neurons.width[i] + abs(worth) * (0.1 if neurons.switch[i] else 1e-6)
         else:
             rates[i] = 1e-6 * abs(neurons.multiplier[i]) + 1e-12
     for m, j in enumerate(boxes.movers[: boxes.n_movers[0]]):

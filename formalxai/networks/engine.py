@@ -21,7 +21,6 @@ from formalxai.splitting.linear_bounds import most_corners, new_relaxation
 from formalxai.splitting.pieces import CutBox, SumTables
 from formalxai.splitting.rounding_tmp import slack_of_splitting
 
-P = np.array([8, 1.2, 0.5, 0.3, 1.5, 0.2, 0.5, 0.1, 3, 0, 1, 2])
 _CLEAR = 4  # slacks of a point, which leaves room for the checker's
 
 
@@ -55,7 +54,7 @@ class NetworkSplitter(Splitter):
 
     def run(self, microseconds: float) -> int:
         return search_network(
-            self.sums, self.cut.pieces, self.boxes, self.relaxed, self.wiring, self.aims, self.neurons, microseconds, P
+            self.sums, self.cut.pieces, self.boxes, self.relaxed, self.wiring, self.aims, self.neurons, microseconds
         )
 
     def bring_home(self, order: Array) -> None:
@@ -75,11 +74,8 @@ class NetworkEngine(SplittingEngine[Network]):
         """A goal has room for the rounding of the whole space. The bound has a tighter one for each box instead."""
         gaps = np.array([goal.gap(np.eye(len(self.problem.model.layers[-1].bias))) for goal in goals], float)
         low = np.array([goal.low for goal in goals]) + np.abs(gaps).sum(axis=1) * self.problem.slack
-        high = np.array([goal.high for goal in goals]) + self._own_error(gaps)
-        return NetworkSplitter(self.sums, cut, self._wiring, Aims(gaps, low - self._own_error(gaps), high))
-
-    def _own_error(self, gaps: Array) -> Array:
-        return np.zeros(len(gaps))
+        high = np.array([goal.high for goal in goals])
+        return NetworkSplitter(self.sums, cut, self._wiring, Aims(gaps, low, high))
 
     def judged(self, point: Array, goals: Sequence[Goal]) -> Found | CloseCall | None:
         return judged(point, self.problem.model.margins(point[None])[0], self._goals_at(point, goals, 1))

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.data.domains import Space
+from formalxai.data.domains import LARGEST, Space
 from formalxai.data.schema import Schema
 from formalxai.models.affine import AffineModel
 from formalxai.models.rounding import slack_of_layer, slack_of_softmax
 from formalxai.runtime.arrays import Array
+from formalxai.runtime.errors import InputError, Option
 
 
 class Layer(NamedTuple):
@@ -72,6 +73,14 @@ class Network(AffineModel):
         return self._slack_between(sums, sums, super().slack_at(points))
 
     def slack_over(self, space: Space, schema: Schema) -> float:
+        size = largest = self.magnitudes_in(space, schema) @ self.size_slope + self.size_constant
+        for layer in self.layers:
+            size = (size * layer.size_weights.sum(axis=0) + layer.size_bias).max()
+            largest = max(largest, size)
+        if largest > LARGEST / 2:
+            raise InputError(
+                "The domains are so wide that the network may overflow. Narrow them with ", Option("domains"), "."
+            )
         error = np.array([super().slack_over(space, schema)])
         low, high = self.sums_over(space)
         return float(self._slack_between(low[None], high[None], error)[0])

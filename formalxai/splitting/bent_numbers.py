@@ -1,9 +1,11 @@
 """From a bent number that a search has found, back to one of the user's."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from formalxai.models.bends import Bend
 from formalxai.models.links import first_reaching
 from formalxai.oracles.problem import Problem
 from formalxai.runtime.arrays import Array
@@ -12,7 +14,7 @@ from formalxai.runtime.memo import Memo
 from formalxai.splitting.boxes import HOME, Spot
 from formalxai.splitting.pieces import CutBox
 
-_GRID = 257
+_GRID, _FINER = 257, 8
 _INVERTING = 30_000  # microseconds
 
 
@@ -25,10 +27,14 @@ class BentNumbers:
         pieces = [(j, spot.piece[j]) for j in self._problem.model.bends if spot.piece[j] != HOME]
         return [(j, cut.first[k], cut.last[k]) for j, k in pieces if cut.first[k] < cut.last[k]]
 
+    def is_in_a_cell(self, cut: CutBox, spot: Spot) -> bool:
+        """Whether a spot may be no real point."""
+        return bool(self._cells(cut, spot))
+
     def unbend(self, cut: CutBox, spot: Spot, point: Array) -> None:
         """A guess that seldom asks the pipeline: the nearest of a cell's ends, and of some values that are known."""
         for j, first, last in self._cells(cut, spot):
-            values, bent = self._grids.get(j, lambda j=j: self._grid(j))  # type: ignore[misc]
+            values, bent = self._grids.get(j, partial(self._grid, j))
             is_in = (first < values) & (values < last) & (cut.steps.of(j).beside(values, 1) == values)
             values = np.append([first, last], values[is_in])
             bent = np.append([cut.pieces.low[spot.piece[j]], cut.pieces.high[spot.piece[j]]], bent[is_in])
@@ -43,21 +49,25 @@ class BentNumbers:
         return values, self._problem.model.bends[feature].asked(values)
 
     def refine(self, cut: CutBox, spot: Spot, point: Array, knots: dict[int, Array], deadline: Deadline) -> bool:
-        """Move the point to where each bend reaches the spot, and make that value a cell of its own.
+        """Cut the cells of a spot that is no real point, or a cheaper one than any real. Return whether there are any.
 
-        Return whether any number was further from the spot than rounding explains, or dearer than its cell.
+        Without a budget, the point is moved to where the bend reaches the spot, and that value becomes a cell.
         """
-        is_refined, cost_is_flat = False, cut.pieces.most == np.inf
+        is_refined = False
         for j, first, last in self._cells(cut, spot):
             bend, steps, k = self._problem.model.bends[j], cut.steps.of(j), spot.piece[j]
-            if cost_is_flat and spot.number[j] in (cut.pieces.low[k], cut.pieces.high[k]):
+            if cut.pieces.most < np.inf:
+                new = np.append(first, np.linspace(first, last, _FINER + 1)[1:-1])
+            elif spot.number[j] in (cut.pieces.low[k], cut.pieces.high[k], bend.at(point[j : j + 1])[0]):
                 continue
-            if bend.at(point[j : j + 1])[0] != spot.number[j]:
+            else:
                 deadline.spend(_INVERTING)
-                reached = first_reaching(
-                    lambda x, b=bend, ends=(first, last): b.asked(x.clip(*ends)), spot.number[j : j + 1]
-                )  # type: ignore[misc]
-                point[j] = steps.beside(reached.clip(first, last), 1)[0]
-            thirds = [] if cost_is_flat else steps.beside(np.linspace(first, last, 5), 1)
-            knots[j], is_refined = np.concatenate([knots.get(j, []), [point[j]], thirds]), True
+                point[j] = steps.beside(_inverse(bend, first, last, spot.number[j]), 1)[0]
+                new = np.array([np.nextafter(point[j], -np.inf), point[j]])
+            knots[j], is_refined = np.append(knots.get(j, []), new), True
         return is_refined
+
+
+def _inverse(bend: Bend, first: float, last: float, level: float) -> Array:
+    """The least number of a cell at which a bend reaches a level, or else its last."""
+    return first_reaching(lambda numbers: bend.asked(numbers.clip(first, last)), np.array([level])).clip(first, last)

@@ -19,7 +19,7 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 from formalxai.splitting.bent_numbers import BentNumbers
 from formalxai.splitting.boxes import CERTAIN, EMPTY, FULL, HOME, PAUSED, Boxes, begin, with_more_room
-from formalxai.splitting.nearest import nearest_by_bisection
+from formalxai.splitting.nearest import BudgetBisection
 from formalxai.splitting.pieces import Constants, CutBox, SumTables, cut_into_pieces, sum_tables
 
 A = TypeVar("A", bound=AffineModel)
@@ -80,6 +80,7 @@ class SplittingEngine(Engine[A]):
         self._constants, self.sums = constants, sum_tables(problem.model, constants, problem.instance)
         self._free_and_fixed = cut_into_pieces(problem, constants, [problem.free, problem.fixed], None, {})
         self._bent = BentNumbers(problem)
+        self._knots = WeakKeyDictionary[Request, dict[int, Array]]()  # the queries of a request share them
         self._idle: list[list[Splitter]] = []  # scratch space for `refute`, which a thread takes out and puts back
 
     @abstractmethod
@@ -97,15 +98,19 @@ class SplittingEngine(Engine[A]):
         """Whether a point meets some goals with room to spare."""
         return isinstance(self.judged(point, goals), Found)
 
+    def doubt_about(self, point: Array) -> CloseCallError | None:
+        """Why one answer of `predict` does not settle a close call, if it does not."""
+        return None
+
     def candidates(self) -> Array:
         ruled = [feature for box in self.problem.impossible.boxes for feature in box]
         return np.asarray(~self.near.schema.mask(self.problem.model.unread) | self.near.schema.mask(ruled))
 
     def nearest(self, request: Request, progress: Progress, deadline: Deadline) -> None:
-        nearest_by_bisection(self, self.is_clear, request, progress, deadline)
+        BudgetBisection(self, self.is_clear, request, progress, deadline).run()
 
     def search(self, query: Query, deadline: Deadline, log: ProofLog | None) -> Search:
-        knots: dict[int, Array] = {}
+        knots = {} if query.budget is None else self._knots.setdefault(query.budget.request, {})
         n_steps, is_done = len(log.steps) if log else 0, False
         while not is_done:
             deadline.spend(_SETTING_UP)
@@ -120,40 +125,35 @@ class SplittingEngine(Engine[A]):
     ) -> Generator[Found | CloseCall | Unknown | None, None, bool]:
         """Return False where cells of bent numbers have got more `knots`, so that the search must begin again."""
         splitter.begin(np.zeros(self.n_features, bool))
-        rejected, most_rejected = set[bytes](), _MOST_REJECTED
+        rejected, n_left, is_proving = set[bytes](), _MOST_REJECTED, True
         while (status := splitter.advance(deadline)) != EMPTY:
             if status == PAUSED:
                 yield None
                 continue
-            point = self._point(splitter)
-            if self._is_bent(splitter):
+            point, spot = self._point(splitter), splitter.boxes.candidate
+            if self._bent.is_in_a_cell(splitter.cut, spot):
                 deadline.spend(_ASKING)
-                if (found := self._real_one(point, query, log)) is not None:
-                    yield found
-                if self._bent.refine(splitter.cut, splitter.boxes.candidate, point, knots, deadline):
-                    if (found := self._real_one(point, query, log)) is not None:
-                        yield found
-                    yield None
+                yield self._real_one(point, query, log)
+                if self._bent.refine(splitter.cut, spot, point, knots, deadline):
+                    yield self._real_one(point, query, log)
                     return False
-            if status == CERTAIN and not self._is_bent(splitter):
+            elif status == CERTAIN:
                 yield Found(point)
-            elif point.tobytes() not in rejected:
+                continue
+            if point.tobytes() not in rejected:
                 deadline.spend(_ASKING)
                 yield CloseCall(point[None])
                 rejected.add(point.tobytes())
-            if log or len(rejected) > most_rejected:
+                if (doubt := self.doubt_about(point)) is not None:
+                    yield Unknown(doubt)
+            # Among real numbers, a close call has neighbours without end. Only a clear point can settle the query.
+            if (n_left := n_left - 1) < 0 or log or (is_proving and not splitter.is_finite()):
                 yield Unknown(CloseCallError(_ON_THE_BOUNDARY))
-                return True
-            if most_rejected == _MOST_REJECTED and not splitter.is_finite():
-                yield Unknown(CloseCallError(_ON_THE_BOUNDARY))
+                if n_left < 0 or log:
+                    break
                 splitter.give_up_proving()
-                most_rejected = len(rejected) + _MOST_AFTER_DOUBT
-            elif most_rejected < _MOST_REJECTED:
-                most_rejected -= 1
+                n_left, is_proving = _MOST_AFTER_DOUBT, False
         return True
-
-    def _is_bent(self, splitter: Splitter) -> bool:
-        return any(splitter.boxes.candidate.piece[j] != HOME for j in self.problem.model.bends)
 
     def _real_one(self, point: Array, query: Query, log: ProofLog | None) -> Found | CloseCall | None:
         """A point whose bent numbers stand for those of a candidate, if it is a solution for certain."""
@@ -196,20 +196,21 @@ class SplittingEngine(Engine[A]):
         """The free features that a candidate needs, unless it is no real point of the feature space."""
         problem, spot = self.problem, splitter.boxes.candidate
         order = np.arange(len(fixed)) if order is None else order
-        for may_shrink in (True, False):
-            if may_shrink:
-                pieces = spot.piece.copy()
-                splitter.bring_home(order[~fixed[order]])
-            else:
-                spot.piece[:] = pieces
-            if problem.impossible or problem.model.bends:
-                point = self._point(splitter)
-                if not problem.impossible.allows(point[None])[0]:
-                    continue
-                if problem.model.bends and not any(isinstance(self.judged(point, (g,)), Found) for g in problem.goals):
-                    continue
-            return np.asarray((spot.piece != HOME) & ~fixed)
+        as_found = spot.piece.copy()
+        splitter.bring_home(order[~fixed[order]])
+        for pieces in (spot.piece.copy(), as_found):
+            spot.piece[:] = pieces
+            if not (problem.impossible or problem.model.bends) or self._is_counterexample(self._point(splitter)):
+                return np.asarray((pieces != HOME) & ~fixed)
         return None
 
+    def _is_counterexample(self, point: Array) -> bool:
+        is_possible = self.problem.impossible.allows(point[None])[0]
+        return is_possible and any(isinstance(self.judged(point, (goal,)), Found) for goal in self.problem.goals)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle": []}  # a copy of its arrays would no longer be views of each other
+        """A copy of the scratch arrays would no longer be views of each other."""
+        return vars(self) | {"_idle": [], "_knots": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _knots=WeakKeyDictionary())

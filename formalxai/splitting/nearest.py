@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import Engine
 from formalxai.oracles.query import Answer, Budget, Found, Query, Refuted, Unknown
@@ -16,93 +18,107 @@ from formalxai.oracles.requests import TIE, Progress, Request
 from formalxai.oracles.targets import Route, routes_to
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
+from formalxai.runtime.errors import UndecidedError
 
-LONG_TIE = 1e-3  # totals within this share count as equal once a search is long
-_TIE_OF_REALS = 1e-7  # and within this one before, where a number has no steps, or fine ones
+_LONG_TIE = 1e-3  # totals within this share count as equal once a search is long
+_FINE_TIE = 1e-7  # and within this one before, where a number has no steps or very many
 _FIRST_WORK, _SHORT_WORK, _GROWTH = 20_000.0, 100_000.0, 4  # microseconds for a query
 _MANY_STEPS = 10_000
 
 
-def nearest_by_bisection(
-    engine: Engine[Any],
-    is_clear: Callable[[Array, Route], bool],
-    request: Request,
-    progress: Progress,
-    deadline: Deadline,
-) -> None:
-    routes, space, steps = (
-        routes_to(request.problem, request.target, request.problem.slack),
-        request.space,
-        request.values.steps,
-    )
-    is_counting = bool(request.cost.jumps.all() and (request.cost.per_jump % 1 == 0).all())
-    is_fine = ((space.high - space.low) * steps.scale > _MANY_STEPS * steps.size) & ~request.cost.jumps
-    is_fine[list(space.listed)] = False
-    refuted = dict.fromkeys(routes, -math.inf)  # by route, the highest budget that has no point
+class BudgetBisection:
+    """`is_clear` says whether a point completes a route with room to spare."""
 
-    def ask(most: float, work: float) -> Answer:
-        answer: Answer = Refuted()
-        for route in (route for route in routes if refuted[route] < most):
-            own = engine.solve(Query(space, route, Budget(request, most)), WorkLimit(deadline, work))
-            if isinstance(own, Found):
-                # A number that moves finely stops short of the close calls, so that its point has a certificate.
-                is_in_doubt = (request.cost.changes(own.point) & is_fine).any() and not is_clear(own.point, route)
-                if progress.point is None or not is_in_doubt:
-                    progress.offer(own.point, request.cost.total(own.point))
-                    return own
-                own = Unknown(CloseCallError("The cheapest point is on the decision boundary, where rounding decides."))
-            if isinstance(own, Refuted):
-                refuted[route] = most
-            elif isinstance(own.why, OutOfWorkError | CloseCallError):
-                deadline.check()
-                answer = answer if isinstance(answer, Unknown) and isinstance(answer.why, OutOfWorkError) else own
-            else:
-                own.decided()
-        least = min(refuted.values(), default=math.inf)
-        progress.bound = min(progress.total, max(progress.bound, least + is_counting))
-        return answer
+    def __init__(
+        self,
+        engine: Engine[Any],
+        is_clear: Callable[[Array, Route], bool],
+        request: Request,
+        progress: Progress,
+        deadline: Deadline,
+    ) -> None:
+        self._engine, self._is_clear, self._deadline = engine, is_clear, deadline
+        self._request, self._progress = request, progress
+        cost, space, steps = request.cost, request.space, request.values.steps
+        self._is_counting = bool(cost.jumps.all() and (cost.per_jump % 1 == 0).all())
+        self._is_fine = ((space.high - space.low) * steps.scale > _MANY_STEPS * steps.size) & ~cost.jumps
+        self._is_fine[list(space.listed)] = False
+        self._tie, self._work = _FINE_TIE if self._is_fine.any() else TIE, math.inf
+        if self._is_fine[list(request.problem.model.bends)].any():  # each further digit would take finer cells
+            self._tie = _LONG_TIE
+        # By route, the highest budget that has no point.
+        self._refuted = dict.fromkeys(routes_to(request.problem, request.target, request.problem.slack), -math.inf)
 
-    if progress.point is None and ask(math.inf, math.inf).decided() is None:
-        return
-    tie, work = _TIE_OF_REALS if is_fine.any() else TIE, _FIRST_WORK
-    while progress.total > 0:
-        # Below `floor` the queries have been refuted, or left open. Above `ceiling` they have been left open too.
-        floor, is_after_a_find, why = progress.bound, True, None
+    def run(self) -> None:
+        progress = self._progress
+        if progress.point is None and self._ask(math.inf).decided() is None:
+            return
+        self._work = _FIRST_WORK
+        while (left_open := self._settle()) is not None:
+            budget, why = left_open
+            self._close_in(budget)
+            if isinstance(why, CloseCallError) and self._tie == _LONG_TIE and self._proven < self._aim:
+                raise why
+            self._work *= _GROWTH
+            if self._work > _SHORT_WORK or isinstance(why, CloseCallError):
+                self._tie = _LONG_TIE
+        if self._tie == TIE or self._is_counting:
+            progress.bound = progress.total
+
+    @property
+    def _aim(self) -> float:
+        """The highest total that is an improvement."""
+        return self._progress.total - 1 if self._is_counting else self._progress.total * (1 - self._tie)
+
+    @property
+    def _proven(self) -> float:
+        return min(self._refuted.values(), default=math.inf)
+
+    def _settle(self) -> tuple[float, UndecidedError] | None:
+        """Halve the budget after each find, and else ask for any improvement. Stop at a budget that is left open."""
+        halves = True
+        while self._progress.total > 0 and self._proven < (aim := self._aim):
+            floor = max(self._proven, 0)
+            budget = (floor + aim) / 2 if halves and aim - floor > self._tie * aim else aim
+            if isinstance(answer := self._ask(budget), Unknown):
+                return budget, answer.why
+            halves = isinstance(answer, Found)
+        return None
+
+    def _close_in(self, left_open: float) -> None:
+        """Look for points above a budget that is left open, and for proofs below it, for as long as those come."""
+        progress = self._progress
+        while not self._is_counting and progress.total - left_open > _LONG_TIE * progress.total:
+            if not isinstance(self._ask((left_open + progress.total) / 2), Found):
+                break
         while (
-            floor < (aim := progress.total - 1 if is_counting else progress.total * (1 - tie))
-            or floor == aim == 0
-            or (is_counting and floor == aim)
+            not self._is_counting and min(left_open, progress.total) - progress.bound > _LONG_TIE / 4 * progress.total
         ):
-            most = (floor + aim) / 2 if is_after_a_find and aim - floor > tie * aim else aim
-            answer = ask(math.floor(most) if is_counting else most, work)
-            is_after_a_find = isinstance(answer, Found)
-            if isinstance(answer, Unknown):
-                why = answer.why
+            if isinstance(self._ask((progress.bound + min(left_open, progress.total)) / 2), Unknown):
                 break
+
+    def _ask(self, budget: float) -> Answer:
+        request, progress, answers = self._request, self._progress, list[Unknown]()
+        budget = float(np.floor(budget)) if self._is_counting else budget
+        for route in [route for route, refuted in self._refuted.items() if refuted < budget]:
+            query = Query(request.space, route, Budget(request, budget))
+            answer = self._engine.solve(query, WorkLimit(self._deadline, self._work))
+            if isinstance(answer, Found) and (progress.point is None or not self._is_in_doubt(answer.point, route)):
+                progress.offer(answer.point, request.cost.total(answer.point))
+                return answer
             if isinstance(answer, Refuted):
-                floor = math.floor(most) + 1 if is_counting else math.nextafter(most, math.inf)
-            if progress.total == 0:
-                break
-        if why is None:
-            break
-        _ = is_counting or _close_in(ask, progress, most, work)
-        if isinstance(why, CloseCallError) and tie == LONG_TIE:
-            if progress.bound >= progress.total * (1 - tie):
-                return
-            raise why
-        work *= _GROWTH
-        tie = LONG_TIE if work > _SHORT_WORK or isinstance(why, CloseCallError) else tie
-    if tie == TIE or is_counting:
-        progress.bound = progress.total
+                self._refuted[route] = budget
+                progress.bound = min(progress.total, max(progress.bound, self._proven + self._is_counting))
+            elif isinstance(answer, Found):
+                answers.append(Unknown(CloseCallError("The cheapest point is a close call, which rounding decides.")))
+            elif isinstance(answer.why, OutOfWorkError | CloseCallError):
+                self._deadline.check()  # it may have been the caller's own limit
+                answers.append(answer)
+            else:
+                raise answer.why
+        # More work may still help, unless all are close calls.
+        return min(answers, key=lambda answer: isinstance(answer.why, CloseCallError)) if answers else Refuted()
 
-
-def _close_in(ask: Callable[[float, float], Answer], progress: Progress, left_open: float, work: float) -> None:
-    """A budget has been left open. Look for points above it, and for proofs below it, while those come as cheaply."""
-    while progress.total - left_open > LONG_TIE * progress.total:
-        if not isinstance(ask((left_open + progress.total) / 2, work), Found):
-            break
-    ceiling = min(left_open, progress.total)
-    while ceiling - progress.bound > LONG_TIE / 4 * progress.total:
-        if isinstance(ask((progress.bound + ceiling) / 2, work), Unknown):
-            break
-        ceiling = min(ceiling, progress.total)
+    def _is_in_doubt(self, point: Array, route: Route) -> bool:
+        """A number that moves finely stops short of the close calls, so that its point has a certificate."""
+        return bool((self._request.cost.changes(point) & self._is_fine).any()) and not self._is_clear(point, route)

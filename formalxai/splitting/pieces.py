@@ -17,12 +17,13 @@ from formalxai.data.boxes import allowed_values
 from formalxai.data.decimals import Steps
 from formalxai.data.domains import Space
 from formalxai.models.affine import AffineModel
+from formalxai.models.bends import bounds_of_all, values_of_all
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.query import Budget
 from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.records import record
 
-Knots: TypeAlias = Mapping[int, Array]  # by bent feature, the values that are cells of their own
+Knots: TypeAlias = Mapping[int, Array]  # by bent feature, the last values of some cells
 
 _PRICE_ROUNDING = 1e-12  # of a budget. Prices are added up in float64, so this covers 9,000 features
 _FEW_STEPS = 64  # a bent number with no more values has a cell for each
@@ -126,11 +127,14 @@ def cut_into_pieces(
 
     is_number = ~np.isnan(first) & ~problem.schema.mask(model.category_terms)[feature]
     low, high = np.where(is_number, [first, last], 0.0)
-    for j, bend in model.bends.items():
-        is_own = is_number & (feature == j)
-        is_range, is_point = is_own & (first < last), is_own & (first == last)
-        low[is_range], high[is_range] = bend.bounds(first[is_range])[0], bend.bounds(last[is_range])[1]
-        low[is_point] = high[is_point] = bend.at(first[is_point])
+    places = {bend: np.flatnonzero(is_number & (feature == j)) for j, bend in model.bends.items()}
+    cells = {bend: own[first[own] < last[own]] for bend, own in places.items()}
+    for bend, bent in values_of_all({bend: first[own] for bend, own in places.items()}).items():
+        low[places[bend]] = high[places[bend]] = bent
+    for bend, (least, most) in bounds_of_all(
+        {bend: np.append(first[own], last[own]) for bend, own in cells.items()}
+    ).items():
+        low[cells[bend]], high[cells[bend]] = least[: len(cells[bend])], most[len(cells[bend]) :]
 
     (flat, per_unit), is_change = np.zeros((2, len(feature))), np.zeros(len(feature), bool)
     power, most, most_changes = 1, np.inf, width
@@ -180,9 +184,11 @@ def _ranges_in(
         if j in box.listed:
             first = last = box.listed[j]
         else:
-            apart = _cell_ends(problem, j, low[j], high[j], steps.of(j), budget, knots) if j in model.bends else []
             first, last = model.pieces(j, box)
-            first, last = _cut(first, last, np.append(apart, own[j] if budget else []), gaps.get(j, []))
+            ends = _cell_ends(problem, j, low[j], high[j], steps.of(j), budget, knots) if j in model.bends else []
+            if budget is not None and not np.isnan(own[j]):
+                ends = [*ends, np.nextafter(own[j], -np.inf), own[j]]
+            first, last = _cut(first, last, np.unique(ends), gaps.get(j, []))
             is_home = (first == own[j]) & (last == own[j])  # it need not lie on the steps
             first, last = np.where(is_home, own[j], steps.of(j).inward(first, last))
         found.append(np.array([np.full(len(first), j), first, last])[:, first <= last])
@@ -208,11 +214,13 @@ def _cell_ends(
     return np.append(ends, steps.beside(own + np.outer([low - own, high - own], _CELL_ENDS).ravel(), 1))
 
 
-def _cut(first: Array, last: Array, apart: Array, gaps: list[tuple[float, float]]) -> tuple[Array, Array]:
-    """Some ranges without some open gaps, and with each of some values as a range of its own."""
-    apart, (starts, ends) = np.unique(apart[~np.isnan(apart)]), np.reshape(gaps, (-1, 2)).T
-    lows = np.append(-np.inf, np.column_stack([apart, np.nextafter(apart, np.inf)]))
-    highs = np.append(np.column_stack([np.nextafter(apart, -np.inf), apart]), np.inf)
+def _cut(first: Array, last: Array, lasts: Array, gaps: list[tuple[float, float]]) -> tuple[Array, Array]:
+    """Some ranges, cut after each of some values, and without some open gaps."""
+    (starts, ends), lows, highs = (
+        np.reshape(gaps, (-1, 2)).T,
+        np.append(-np.inf, np.nextafter(lasts, np.inf)),
+        np.append(lasts, np.inf),
+    )
     for low, high in ((lows, highs), (np.append(-np.inf, ends), np.append(starts, np.inf))):
         first, last = np.maximum.outer(first, low).ravel(), np.minimum.outer(last, high).ravel()
         first, last = first[first <= last], last[first <= last]

@@ -65,8 +65,8 @@ class LearningPivots(QueryPivots):
     oracle also gets a glance at each draw. What it sees is stored only after the batch, so that all draws of a batch
     are bounded alike.
 
-    No proof may take more than a share of the work so far. A draw whose proof does, or meets a close call that cannot be
-    settled, is left as a bracket.
+    No proof may take more than a share of the work so far. A draw whose proof does, or meets a close call that cannot
+    be settled, is left as a bracket.
     """
 
     has_bounds = True
