@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import formalxai as fx
-from experiments import boolean, explanation_game, fidelity, home, irrelevance, molecules
+from experiments import boolean, explanation_game, fidelity, home, irrelevance, molecules, on_the_model
 from experiments.datasets import Unavailable
 from experiments.report import Report
 from experiments.runner import Settings, Unit, checksum, need, run, versions
@@ -16,6 +16,7 @@ from experiments.runner import Settings, Unit, checksum, need, run, versions
 # Each has `units(settings)`, and `report(results, settings, page)` for the results of those units by name.
 EXPERIMENTS: dict[str, Any] = {
     "game": explanation_game,
+    "model": on_the_model,
     "boolean": boolean,
     "fidelity": fidelity,
     "irrelevance": irrelevance,

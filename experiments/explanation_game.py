@@ -59,8 +59,8 @@ def units(settings: Settings) -> Iterator[Unit]:
 
 def compare_block(name: str, start: int, stop: int, quick: bool, seed: int, *files: Path) -> Result:
     """Some of a data set's instances, which are the same whatever the blocks are."""
-    model, background, instances, accuracy = _prepared(name, quick, seed, files)
-    found = _compare(name, model, background, instances[start:stop], seed)
+    model, background, instances, accuracy = prepared(name, quick, seed, files)
+    found = compared(name, model, background, instances[start:stop], seed)
     rows = found.to_frame().assign(data=name, instance=range(start, stop), exact=found.nushap.exact, accuracy=accuracy)
     return {"rows": rows} | ({"nushap": found.nushap, "shap": found.shap} if name == "MNIST" else {})
 
@@ -97,7 +97,7 @@ def report(results: dict[str, Result], settings: Settings, page: Report) -> None
 
 
 @lru_cache(maxsize=1)
-def _prepared(name: str, quick: bool, seed: int, files: tuple[Path, ...]) -> tuple[Any, Any, Any, float]:
+def prepared(name: str, quick: bool, seed: int, files: tuple[Path, ...]) -> tuple[Any, Any, Any, float]:
     """The model, shap's background, the instances in order, and the test accuracy."""
     from sklearn.model_selection import train_test_split
 
@@ -112,7 +112,7 @@ def _prepared(name: str, quick: bool, seed: int, files: tuple[Path, ...]) -> tup
         with warnings.catch_warnings(action="ignore"):  # without scaling, logistic regression may not converge
             model = _estimator(PAPER[name].model).fit(train, labels)
         instances, accuracy = np.random.default_rng(seed).permutation(features.to_numpy()), model.score(test, truth)
-    _compare(name, model, train, instances[:1], seed)  # both sides compile on first use, which is not to be timed
+    compared(name, model, train, instances[:1], seed)  # both sides compile on first use, which is not to be timed
     return model, train, instances, accuracy
 
 
@@ -130,7 +130,7 @@ def _estimator(kind: str) -> Any:
     }[kind]
 
 
-def _compare(name: str, model: Any, background: Any, rows: Any, seed: int) -> Any:
+def compared(name: str, model: Any, background: Any, rows: Any, seed: int) -> Any:
     output = "prediction" if PAPER[name].model == "BT" else "auto"
     with warnings.catch_warnings(action="ignore", category=fx.FormalXAIWarning):  # a sample of one class scores 0
         return fx.compare(

@@ -24,6 +24,7 @@ _UNSTEADY = (
     "At some point a tie decides, and the model's predict breaks it one way for a few rows and another for many. "
     "Fit it with algorithm='ball_tree', which always breaks it alike."
 )
+_FEW_ROWS = 256  # the library's chunk. It takes four for each thread to make a table large
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -84,14 +85,16 @@ class NeighboursEngine(SplittingEngine[NearestRows]):
         election = Election(model.row_class, model.row_reach, float(of_squares), model.k, is_wanted, only_clear=False)
         return RowSplitter(self.sums, cut, election, float(model.slack_of_sums(self._magnitudes)))
 
-    def doubt_about(self, point: Array) -> CloseCallError | None:
+    def doubt_about(self, points: Array) -> CloseCallError | None:
         """Brute force shares the training rows among its threads for a small table, and not for a large one. Those two
         orders break a tie differently, so both are asked. The second is that of one thread."""
-        if self.problem.model.black_box.unwrapped.final._fit_method != "brute":
+        n_threads = max((pool["num_threads"] for pool in _thread_pools().select(user_api="openmp").info()), default=1)
+        if self.problem.model.black_box.unwrapped.final._fit_method != "brute" or n_threads == 1:
             return None
-        alone = self.problem.check.predict(point[None])
+        few = np.array_split(points, 1 + len(points) // _FEW_ROWS)
+        shared = np.concatenate(list(map(self.problem.check.predict, few)))
         with _thread_pools().limit(limits=1, user_api="openmp"):
-            is_alike = (self.problem.check.predict(point[None]) == alone).all()
+            is_alike = (self.problem.check.predict(points) == shared).all()
         return None if is_alike else CloseCallError(_UNSTEADY)
 
     def judged(self, point: Array, goals: Sequence[Goal]) -> Found | CloseCall | None:

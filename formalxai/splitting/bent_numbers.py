@@ -14,7 +14,8 @@ from formalxai.runtime.memo import Memo
 from formalxai.splitting.boxes import HOME, Spot
 from formalxai.splitting.pieces import CutBox
 
-_GRID, _FINER = 257, 8
+_GRID = 257
+_FINER = np.arange(-24, 28) / 4  # a cell is cut in four, and so are its neighbours, which would come next
 _INVERTING = 30_000  # microseconds
 
 
@@ -57,7 +58,7 @@ class BentNumbers:
         for j, first, last in self._cells(cut, spot):
             bend, steps, k = self._problem.model.bends[j], cut.steps.of(j), spot.piece[j]
             if cut.pieces.most < np.inf:
-                new = np.append(first, np.linspace(first, last, _FINER + 1)[1:-1])
+                new = first + (last - first) * _FINER
             elif spot.number[j] in (cut.pieces.low[k], cut.pieces.high[k], bend.at(point[j : j + 1])[0]):
                 continue
             else:

@@ -26,7 +26,7 @@ A = TypeVar("A", bound=AffineModel)
 
 _SLICE = 2_000.0  # microseconds between looks at the deadline
 _SETTING_UP, _ASKING = 300, 500  # microseconds, for the pieces of a box and for a close call
-_MOST_REJECTED, _MOST_AFTER_DOUBT = 5_000, 20  # close calls that `predict` has not confirmed
+_MOST_CLOSE_CALLS, _MOST_AFTER_DOUBT = 65_536, 20
 _ON_THE_BOUNDARY = (
     "The worst case lies on the model's decision boundary, where its rounding or a tie decides, and too many points "
     "are that close to try them all. Declare domains of whole numbers, or move a bound."
@@ -98,8 +98,8 @@ class SplittingEngine(Engine[A]):
         """Whether a point meets some goals with room to spare."""
         return isinstance(self.judged(point, goals), Found)
 
-    def doubt_about(self, point: Array) -> CloseCallError | None:
-        """Why one answer of `predict` does not settle a close call, if it does not."""
+    def doubt_about(self, points: Array) -> CloseCallError | None:
+        """Why one answer of `predict` does not settle some close calls, if it does not."""
         return None
 
     def candidates(self) -> Array:
@@ -125,7 +125,7 @@ class SplittingEngine(Engine[A]):
     ) -> Generator[Found | CloseCall | Unknown | None, None, bool]:
         """Return False where cells of bent numbers have got more `knots`, so that the search must begin again."""
         splitter.begin(np.zeros(self.n_features, bool))
-        rejected, n_left, is_proving = set[bytes](), _MOST_REJECTED, True
+        asked, waiting, n_left, is_proving = set[bytes](), list[Array](), _MOST_CLOSE_CALLS, True
         while (status := splitter.advance(deadline)) != EMPTY:
             if status == PAUSED:
                 yield None
@@ -140,20 +140,29 @@ class SplittingEngine(Engine[A]):
             elif status == CERTAIN:
                 yield Found(point)
                 continue
-            if point.tobytes() not in rejected:
-                deadline.spend(_ASKING)
-                yield CloseCall(point[None])
-                rejected.add(point.tobytes())
-                if (doubt := self.doubt_about(point)) is not None:
-                    yield Unknown(doubt)
+            waiting += [] if point.tobytes() in asked else [point]
+            asked.add(point.tobytes())
             # Among real numbers, a close call has neighbours without end. Only a clear point can settle the query.
-            if (n_left := n_left - 1) < 0 or log or (is_proving and not splitter.is_finite()):
+            is_hopeless = (n_left := n_left - 1) < 0 or log is not None
+            is_in_doubt = is_hopeless or (is_proving and not splitter.is_finite())
+            if is_in_doubt or 2 * len(waiting) > len(asked):  # a call of `predict` costs more than its rows do
+                yield from self._close_calls(waiting, deadline)
+            if is_in_doubt:
                 yield Unknown(CloseCallError(_ON_THE_BOUNDARY))
-                if n_left < 0 or log:
+                if is_hopeless:
                     break
                 splitter.give_up_proving()
                 n_left, is_proving = _MOST_AFTER_DOUBT, False
+        yield from self._close_calls(waiting, deadline)
         return True
+
+    def _close_calls(self, waiting: list[Array], deadline: Deadline) -> Search:
+        if waiting:
+            points, waiting[:] = np.array(waiting), []
+            deadline.spend(_ASKING + len(points) * len(self.sums.at_home) / 200)
+            yield CloseCall(points)
+            if (doubt := self.doubt_about(points)) is not None:
+                yield Unknown(doubt)
 
     def _real_one(self, point: Array, query: Query, log: ProofLog | None) -> Found | CloseCall | None:
         """A point whose bent numbers stand for those of a candidate, if it is a solution for certain."""

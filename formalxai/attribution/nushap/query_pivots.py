@@ -17,6 +17,7 @@ from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
 # No guarantee rests on these.
 _GLANCE = 100.0  # microseconds, in which most counterexamples show
 _WORTH_A_GLANCE = 700.0  # those of an exact pivot
+_MOST_BLIND = 8  # glances in a row that have seen nothing
 _LEAST_PATIENCE, _SHARE_OF_THE_WORK = 30_000.0, 0.02
 
 
@@ -73,7 +74,7 @@ class LearningPivots(QueryPivots):
 
     def __init__(self, cache: CachedOracle) -> None:
         super().__init__(cache)
-        self._glances, self._spent = True, 0.0
+        self._glances, self._n_blind, self._spent = True, 0, 0.0
 
     def tuned(self, orders: Array, n_free: Array, exact_microseconds: float, deadline: Deadline) -> Self:
         self._glances = exact_microseconds > _WORTH_A_GLANCE
@@ -101,6 +102,8 @@ class LearningPivots(QueryPivots):
             else:
                 n_free[draw] = 1 + np.flatnonzero(differs[orders[draw]])[-1]
                 cxps.append(differs)
+        self._n_blind = 0 if cxps or axps else self._n_blind + int(is_done.sum())
+        self._glances = self._n_blind < _MOST_BLIND
         for store, sets in ((cache.cxps, cxps), (cache.axps, axps)):
             for members in sets:
                 store.add(members)
