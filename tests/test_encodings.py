@@ -95,7 +95,10 @@ def test_adders_bound_a_sum(weights, budget):
 
 
 @zoo.slow_on_other_tasks(
-    product(["tree", "xgboost-categories", "lightgbm-zero-missing", "one-hot-logistic"], ["binary", "regression"]),
+    [
+        *product(["tree", "xgboost-categories", "lightgbm-zero-missing", "one-hot-logistic"], ["binary", "regression"]),
+        ("gaussian-quantiles", "multiclass"),
+    ],
     quick=2,
 )
 @pytest.mark.parametrize("whole_numbers", [False, True])

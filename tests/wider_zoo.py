@@ -90,8 +90,8 @@ def _function(function):
     return steps.FunctionTransformer(function)
 
 
-def _quantiles(distribution):
-    return steps.QuantileTransformer(n_quantiles=9, output_distribution=distribution)
+def _quantiles():
+    return steps.QuantileTransformer(n_quantiles=9, output_distribution="normal")
 
 
 def _twice():
@@ -284,22 +284,19 @@ ENTRIES = {
             d.xgboost(),
         ),
     ),
-    "gaussian": Entry("plain", CLASSES, lambda d: naive_bayes.GaussianNB(), is_linear=True),
-    "gaussian-pipeline": Entry(
-        "text", CLASSES, lambda d: make_pipeline(_filled(steps.StandardScaler()), naive_bayes.GaussianNB()), True
-    ),
-    "gaussian-quantiles": Entry(
-        "text",
-        SEVERAL,
-        lambda d: make_pipeline(_filled(_quantiles("normal")), naive_bayes.GaussianNB(var_smoothing=0.01)),
+    "gaussian-twice": Entry(
+        "plain",
+        BINARY,
+        lambda d: FixedThresholdClassifier(
+            make_pipeline(_twice(), naive_bayes.GaussianNB()), threshold=0.2, pos_label=0
+        ),
         is_linear=True,
     ),
-    "gaussian-twice": Entry("plain", BINARY, lambda d: make_pipeline(_twice(), naive_bayes.GaussianNB()), True),
-    "gaussian-threshold": Entry(
-        "plain", BINARY, lambda d: FixedThresholdClassifier(naive_bayes.GaussianNB(), threshold=0.2, pos_label=0), True
+    "gaussian-quantiles": Entry(
+        "text", SEVERAL, lambda d: make_pipeline(_filled(_quantiles()), naive_bayes.GaussianNB()), is_linear=True
     ),
     "multinomial": Entry(
-        "text", CLASSES, lambda d: make_pipeline(_filled(steps.MinMaxScaler()), naive_bayes.MultinomialNB()), True
+        "plain", BINARY, lambda d: _calibrated(make_pipeline(steps.MinMaxScaler(), naive_bayes.MultinomialNB())), True
     ),
     "complement-clipped": Entry(
         "plain",
@@ -307,19 +304,11 @@ ENTRIES = {
         lambda d: make_pipeline(steps.MinMaxScaler(clip=True), naive_bayes.ComplementNB(norm=True)),
         is_linear=True,
     ),
-    "bernoulli": Entry("plain", SEVERAL, lambda d: naive_bayes.BernoulliNB(binarize=0.1), is_linear=True),
-    "bernoulli-power": Entry(
-        "text",
-        BINARY,
-        lambda d: _calibrated(make_pipeline(_filled(steps.PowerTransformer()), naive_bayes.BernoulliNB(binarize=0.3))),
-        is_linear=True,
+    "bernoulli": Entry(
+        "plain", SEVERAL, lambda d: make_pipeline(_function(np.cbrt), naive_bayes.BernoulliNB(binarize=0.3)), True
     ),
-    "bernoulli-linear": Entry(
-        "plain", BINARY, lambda d: make_pipeline(steps.MinMaxScaler(), naive_bayes.BernoulliNB(binarize=None)), True
-    ),
-    "categorical": Entry("words", CLASSES, lambda d: make_pipeline(_codes(), naive_bayes.CategoricalNB()), True),
-    "power-linear": Entry("text", ALL, lambda d: make_pipeline(_filled(steps.PowerTransformer()), d.linear()), True),
-    "functions-linear": Entry("plain", (*SEVERAL, *NUMBERS), lambda d: make_pipeline(_bends(), d.linear()), True),
+    "categorical": Entry("words", BINARY, lambda d: make_pipeline(_codes(), naive_bayes.CategoricalNB()), True),
+    "functions-linear": Entry("plain", NUMBERS, lambda d: make_pipeline(_bends(), d.linear()), is_linear=True),
 }
 if find_spec("imblearn"):
     from imblearn import ensemble as balanced

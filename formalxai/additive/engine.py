@@ -25,10 +25,12 @@ from formalxai.linear.engine import (
     LinearEngine,
     WorstCase,
 )
+from formalxai.linear.voting import VotingGame, VotingPivots, lower_by_weights
 from formalxai.models.decisions import Goal
 from formalxai.models.rounding import slack_of_terms
-from formalxai.oracles.close_calls import CloseCall
+from formalxai.oracles.close_calls import CloseCall, CloseCallError
 from formalxai.oracles.knots import wanted_knots
+from formalxai.oracles.pivots import PivotFinder
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import Bound, ProofLog
 from formalxai.oracles.query import Budget, Found, Query, Search, Unknown
@@ -36,13 +38,12 @@ from formalxai.oracles.requests import Progress, Request, request_without_cost
 from formalxai.oracles.targets import Route, routes_to
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
-from formalxai.runtime.errors import UndecidedError
 
 _MOST_CONTENDERS, _PARTS = 2_000, 8  # cells, and how many one is divided into
 
 
 class AdditiveEngine(LinearEngine):
-    """Its weights are upper bounds. What the worst values may fall short of them is added to the game's `high`."""
+    """Its weights are upper bounds. Those of the `sure_game` are what the worst values add, however they round."""
 
     problem: Problem[AdditiveModel]
 
@@ -55,20 +56,29 @@ class AdditiveEngine(LinearEngine):
         super().__init__(problem)
 
         self.weights[:] = self.weights.clip(0)
-        low, high = (np.array([goal[k] for goal in self._tight.values()]) for k in (2, 3))
+        low, high = self._tight_ends = np.reshape([goal[2:4] for goal in self._tight.values()], (-1, 2)).T
         sizes = np.abs(self._fixed.terms).sum(axis=1) + self.weights.sum(axis=1)
         of_sums = slack_of_terms(self.n_features, 1.0, 0.0) * sizes if model.is_gaussian else 0.0  # the game's own
-        self.low[:] = low - of_sums
-        self.high[:] = high + of_sums + self._shortfalls(high + of_sums)
+        self.low[:], self.high[:] = low - of_sums, high + of_sums
+        free, fixed = (self._sure_at(worst.values, problem.goals) for worst in (self._free, self._fixed))
+        weights, gaps = np.ascontiguousarray((free - fixed).clip(0)), fixed.sum(axis=1) + self._intercepts
+        self.sure_game = VotingGame(weights, gaps, self.high.copy(), self.high.copy())
 
-    def _shortfalls(self, high: Array) -> Array:
-        """By goal, how far the library's gap may lie below the game's, unless some free feature alone meets it."""
-        free, fixed = (self._shortfall_of(worst) for worst in (self._free, self._fixed))
-        decides = self.weights - free >= (high - self.gaps + fixed.sum(axis=1))[:, None]
-        return np.asarray(np.where(decides, fixed, np.maximum(free, fixed)).sum(axis=1))
+    def pivot_finder(self, deadline: Deadline) -> PivotFinder:
+        hoped = self.game._replace(high=np.full(len(self.high), np.inf))
+
+        def lower(orders: Array, n_free: Array, is_close: Array) -> None:
+            for game in (self.sure_game, hoped):
+                lower_by_weights(game, orders, n_free, is_close)
+
+        return VotingPivots(self, lower, self.weights.size / 100)
 
     def _shortfall_of(self, worst: WorstCase) -> Array:
         return np.asarray((worst.terms - self._sure_at(worst.values, self.problem.goals)).clip(0))
+
+    def _close_calls_of(self, worst: WorstCase) -> tuple[Array, Array]:
+        low, high = self._tight_ends
+        return low, high + self._shortfall_of(worst).sum(axis=1)
 
     def _sure_at(self, points: Array, goals: Sequence[Goal]) -> Array:
         """By goal and feature, the least that the value in that goal's point adds."""
@@ -83,7 +93,7 @@ class AdditiveEngine(LinearEngine):
         if log is None and query.budget is None and len(query.goals) == 1:
             yield from self._solutions(query.box, query.goals, self._worst_case(query.box, query.goals))
             return
-        goals = self._checkers_goals(log) if log else self._tightened(query.goals)
+        goals = self._checkers_goals(log, self._slack) if log else self._tightened(query.goals)
         if log is None or query.budget is not None or len(goals) > 1:
             budget = query.budget or Budget(request_without_cost(self.problem, query.box), 0.0)
             yield from search_by_cells(budget, goals, query.box, deadline, log)
@@ -121,9 +131,8 @@ class AdditiveEngine(LinearEngine):
         own = self.problem.instance[features]
         order = np.lexsort(((values != own) & ~(np.isnan(values) & np.isnan(own)), features))  # the instance wins ties
         worst = [values[order[first_best(sure.ravel()[order], features, 2 * starts)]] for sure in gaps.sure.T]
-        return WorstCase(
-            np.reshape(worst, (len(goals), self.n_features)), np.maximum.reduceat(gaps.most, starts[:-1]).T
-        )
+        terms = np.ascontiguousarray(np.maximum.reduceat(gaps.most, starts[:-1]).T)
+        return WorstCase(np.reshape(worst, terms.shape), terms)
 
     def _solutions(self, region: Space, goals: Sequence[Goal], worst: WorstCase) -> Search:
         goals = self._tightened(goals)
@@ -136,18 +145,20 @@ class AdditiveEngine(LinearEngine):
             yield Found(worst.values[leads.argmax()])
         for g in np.flatnonzero(surpluses >= 0).tolist():
             yield CloseCall(worst.values[g][None])
-            yield from self._close_calls(region, goals[g], intercepts[g])
+            yield from self._contending_points(region, goals[g], intercepts[g])
 
-    def _close_calls(self, region: Space, goal: Goal, intercept: float) -> Search:
+    def _contending_points(self, region: Space, goal: Goal, intercept: float) -> Search:
         """Every point that may meet a goal. Cells are dropped and divided until the model takes each for one value."""
         cells, gaps = self._cells(region, [goal])
         while True:
             best = np.maximum.reduceat(gaps.most[:, 0], cells.starts(self.n_features)[:-1])
             if (surplus := best.sum() + intercept - goal.low) < 0:
                 return
-            is_close = gaps.most[:, 0] >= best[cells.feature] - surplus
+            least = best[cells.feature] - surplus
+            is_close = gaps.most[:, 0] >= least
             flat, wide = cells.take(is_close & gaps.is_flat), cells.take(is_close & ~gaps.is_flat)
-            if not 0 < len(wide.low) <= _MOST_CONTENDERS:
+            is_stretch = (gaps.hoped[..., 0] >= least).all(axis=0) & ~gaps.is_flat & ~region.integer[cells.feature]
+            if is_stretch.any() or not 0 < len(wide.low) <= _MOST_CONTENDERS:  # real numbers cannot be listed
                 break
             yield None
             cells, _ = flat.joined(wide.divided(region.inward, np.full(len(wide.low), _PARTS)))
@@ -161,16 +172,18 @@ class AdditiveEngine(LinearEngine):
                 values = values[np.unique(bends[j].at(values), return_index=True)[1]]
             choices.append(values)
         if len(wide.low) or math.prod(map(len, choices)) > MOST_CLOSE_CALLS:
-            yield Unknown(UndecidedError(TOO_MANY_CLOSE_CALLS))
+            yield Unknown(CloseCallError(TOO_MANY_CLOSE_CALLS))
         else:
             yield CloseCall(np.array(list(itertools.product(*choices))))
 
 
-class AdditiveEngineWithBoxes(AdditiveEngine, ImpossibleBoxesEngine):
-    def _shortfalls(self, high: Array) -> Array:
-        """The boxes may leave a feature any of its parts."""
-        worst = np.zeros_like(self.weights)
-        for space in (self.problem.free, self.problem.fixed):
+class AdditiveEngineWithBoxes(ImpossibleBoxesEngine, AdditiveEngine):
+    """Its kernels have one term for each part of a domain. So what the parts may fall short of that raises `high`."""
+
+    def __init__(self, problem: Problem[AdditiveModel]) -> None:
+        super().__init__(problem)
+        shortfalls = np.zeros_like(self.weights)
+        for space in (problem.free, problem.fixed):
             for _, region in self._regions_of_parts(space):
-                worst = np.maximum(worst, self._shortfall_of(self._worst_case(region, self.problem.goals)))
-        return np.asarray(worst.sum(axis=1))
+                shortfalls = np.maximum(shortfalls, self._shortfall_of(self._worst_case(region, problem.goals)))
+        self.high += shortfalls.sum(axis=1)

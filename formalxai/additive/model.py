@@ -20,12 +20,14 @@ from formalxai.models.bends import asked_of_all, bounds_of_all, values_of_all
 from formalxai.models.decisions import Goal
 from formalxai.models.imported import Landmarks
 from formalxai.models.links import first_reaching
-from formalxai.models.rounding import UNREACHABLE, slack_of_terms, slack_of_vertex
+from formalxai.models.rounding import FLOAT32_UNIT, UNREACHABLE, slack_of_terms, slack_of_vertex
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.memo import Memo
 
 _LADDER = 2.0 ** np.arange(1, 65)  # multiples of the largest number that is named, among which a far end is sought
+_ROOMY = 1e30  # a scaler does not overflow float32 up to here. A turn that is missed leaves bounds true, if not tight
 _LEAST_RUNG = 3  # a far end leaves counterfactuals at least this much room
+_SWAMPING = 1e-2  # of the size of the margins
 _SIZES_TO_DECIDE = 4  # `rounding.far_reach` shows that 3 are enough
 
 
@@ -138,12 +140,15 @@ class AdditiveModel(LinearModel):
         slope, square = (np.where(is_number[:, None], _padded(own)[features], 0) for own in (self.slope, self.square))
         centre, sides = _padded(self.centre)[features], _sides(goals)
 
+        # A checker takes the whole share for the library, so our own sums need more.
+        share = self.share + (slack_of_terms(self.length, 1.0, 0.0) if by_knots and self.is_gaussian else 0)
+
         def gap_and_doubt(numbers: Array) -> tuple[Array, Array]:
             plus, minus = (
                 levels[:, k] + slope[:, k] * numbers + (square[:, k] * (numbers - centre[:, k]) ** 2 if curved else 0)
                 for k in sides
             )
-            return plus - minus, self.share * (np.abs(plus) + np.abs(minus))
+            return plus - minus, share * (np.abs(plus) + np.abs(minus))
 
         curved, places = self.has_parabola.any(), np.broadcast_to(enclosure[:, :, None], (2, len(low), len(goals)))
         if curved:
@@ -200,8 +205,8 @@ class AdditiveModel(LinearModel):
         pairs = sorted(set(map(tuple, _sides(goals).T.tolist())))
 
         def bend(numbers: Array) -> Array:
-            rows = {self.bends[j]: own for j, own in zip(bent, numbers.reshape(len(bent), -1), strict=True)}
-            return np.concatenate(list(asked_of_all(rows).values()))
+            rows = zip(bent, numbers.clip(-_ROOMY, _ROOMY).reshape(len(bent), -1), strict=True)
+            return np.concatenate(list(asked_of_all({self.bends[j]: own for j, own in rows}).values()))
 
         def inverted() -> Array:
             levels = self.vertices([Goal(plus, minus, 0, 0) for plus, minus in pairs])[bent]
@@ -223,6 +228,8 @@ class AdditiveModel(LinearModel):
         goals = self.goals(landmarks.prediction, landmarks.operator, 0.0) if is_open.any() else []
         if not goals:
             return space
+        if self.is_gaussian and self.unit >= FLOAT32_UNIT:
+            self.slack_over(space, self.schema)  # it refuses: where squares overflow, every class ties at −∞
         largest = largest_named(_with_ends(space, is_open, [[-np.inf], [np.inf]]), landmarks)
         for j, stairs in self.stairs.items():
             largest[j] = max(largest[j], np.abs(stairs.ends).max(initial=0))
@@ -245,7 +252,14 @@ class AdditiveModel(LinearModel):
             is_far[:, :_LEAST_RUNG] = False
             found = near[np.arange(len(near)), is_far.argmax(axis=1)]
             far[side, is_own] = np.where(is_far.any(axis=1), found, far[side, is_own])
-        return _with_ends(space, is_open, far)
+        closed = _with_ends(space, is_open, far)
+        # A steep curve may be so high out there that the slack would swamp the margins near the instance.
+        size_at_home = np.abs(np.nan_to_num(self.bent(landmarks.instance[None])[0])) @ self.size_slope
+        slacks = self.magnitudes_in(closed, self.schema) * self.slack_slope
+        self.require_bounds(
+            is_open.any(axis=0) & (slacks > _SWAMPING * (size_at_home + self.size_constant)), self.schema
+        )
+        return closed
 
 
 def _with_ends(space: Space, where: Array, ends: Array | list[list[float]]) -> Space:

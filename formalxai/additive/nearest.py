@@ -80,7 +80,7 @@ class _NearestSearch:
         self._request, self._ways, self._progress, self._work = request, ways, progress, WorkLimit(deadline)
         cost, space, steps = request.cost, request.space, request.values.steps
         self._is_counting = bool(cost.jumps.all() and (cost.per_jump % 1 == 0).all())
-        is_range = ~cost.jumps & (cost.per_unit > 0) & (space.low < space.high)
+        is_range = ~cost.jumps & (cost.per_unit > 0) & ~np.isnan(cost.origin) & (space.low < space.high)
         is_range &= ~request.problem.schema.mask([*space.listed, *request.problem.model.unread])
         self._is_real = is_range & ~request.problem.free.integer  # even if the data keep it to whole numbers
         self._slides = is_range & ((steps.size == 0) | (steps.scale > 1))
@@ -101,10 +101,7 @@ class _NearestSearch:
                 self._solve_as_knapsacks()
         is_open = bool(self._waiting) and self._waiting[0].bound <= self._worth_finding()
         progress.bound = self._waiting[0].bound if is_open else progress.total
-        hoped = self._hoped.point
-        if hoped is not None and self._hoped.total < progress.to_beat:
-            if not (self._request.cost.changes(hoped) & self._can_slide).any():  # a tie that no sliding gets around
-                self._ask(hoped)
+        if self._hoped.total < progress.to_beat:
             self._draw_in()
 
     @property
@@ -133,7 +130,8 @@ class _NearestSearch:
             return self._worth_finding()
         cost = self._request.cost
         least = cost.of_total(self._progress.total) * (1 - _CROSSING) - _HAIR * cost.per_jump[self._can_slide].min()
-        total = min(self._progress.total, max(self._hoped.total, max(least, 0) ** cost.power))
+        total = self._hoped.total if max(least, 0) ** cost.power <= self._hoped.total else math.inf
+        total = min(total, self._progress.total)
         return math.nextafter(total * (1 - self._tie), -math.inf)
 
     def _add(self, bound: float, way: _Way, *nodes: Node) -> None:
@@ -148,6 +146,12 @@ class _NearestSearch:
             self._seek_points(way, node, solution)
         if (bound := max(branch.bound, solution.bound)) > (most := self._worth_finding()):
             return
+        point = solution.points[0]
+        box = self._request.problem.impossible.box_of(relaxation.values_at(point))
+        if box is not None and solution.value <= most:
+            cut = relaxation.cut_around(node, point, box)
+            self._add(bound, way, *(node.apart(*cut) if cut else ()))
+            return
         narrow, wanted = relaxation.narrowed(node, solution.care * solution.duals, most), self._worth_seeking()
         is_loose = solution.calls_for_cells(min(wanted * (1 + self._tie / 2), _ANY_TOTAL))
         is_tighter = bound > wanted or (is_loose and relaxation.tighten(solution, wanted, self._work))
@@ -156,7 +160,7 @@ class _NearestSearch:
         elif (cut := relaxation.cut_of(solution)) is not None:
             self._add(bound, way, *(half for half in narrow.apart(*cut) if (half.low <= half.high).all()))
         else:
-            self._add(bound, way, *self._settle(way, node, solution.points[0]))
+            self._add(bound, way, *self._settle(way, node, point))
 
     def _seek_points(self, way: _Way, node: Node, solution: Solution) -> None:
         """With several goals, no one feature may make up for what a point lacks. So more is asked for."""
@@ -173,12 +177,17 @@ class _NearestSearch:
 
     def _complete(self, way: _Way, starts: Array, among: Array) -> None:
         relaxation, request = way.relaxation, self._request
-        for best, needs, is_sure in ((self._progress, way.clear, True), (self._hoped, relaxation.needs, False)):
-            for point in relaxation.completed(starts, among, needs, is_sure=is_sure):
-                if request.permits(point[None])[0]:
-                    best.offer(point, request.cost.total(point))
-            if not self._is_real.any():
-                break
+        for point in relaxation.completed(starts, among, way.clear, is_sure=True):
+            if request.permits(point[None])[0]:
+                self._progress.offer(point, request.cost.total(point))
+        for point in (
+            relaxation.completed(starts, among, relaxation.needs, is_sure=False) if self._can_slide.any() else ()
+        ):
+            moved = request.cost.changes(point)  # a tie among categories is for `predict` to decide
+            if request.permits(point[None])[0] and (
+                (moved & ~np.isnan(point))[self._can_slide].any() or not moved.any()
+            ):
+                self._hoped.offer(point, request.cost.total(point))
 
     def _settle(self, way: _Way, node: Node, point: Array) -> list[Node]:
         """The cheapest of a node's ends is impossible, or a close call. Return what is still to search of the node."""
@@ -216,7 +225,7 @@ class _NearestSearch:
                 if not (relaxation.sure_at(point) >= way.clear).all():
                     break
                 origin = self._request.cost.origin
-                moved = self._request.cost.changes(best) & self._can_slide
+                moved = (np.abs(best - origin) > 0) & self._can_slide
                 inner = (point - np.sign(np.where(moved, best - origin, 0)).astype(int))[moved] // 2
                 if not relaxation.divide(np.append(inner, point[moved] // 2), self._work):
                     break

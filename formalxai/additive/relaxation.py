@@ -31,7 +31,7 @@ from formalxai.runtime.deadlines import Deadline, OutOfWorkError
 
 _FIRST_CUTS = np.outer([-1, 1], 4.0 ** np.arange(-2, 4)).ravel()  # in deviations from the instance
 _COARSE = 0.9  # a bound below this share of the inner value
-_MOST_PARTS = 16  # of a cell, at once
+_MOST_PARTS, _MANY_PARTS = 16, 256  # at once: of a cell, and of the features that a solution mixes
 _ANY_TOTAL = float(np.finfo(float).max)
 _MOST_CELLS, _MOST_CELLS_OF_A_PROOF = 200_000, 40_000
 _SOLVING, _DIVIDING, _ASKING = 1_000, 1_000, 5_000  # microseconds
@@ -250,6 +250,10 @@ class Relaxation:
         allowed = kept - best[features] + spare / max(1, np.count_nonzero(looseness > spare / self._width))
         with np.errstate(divide="ignore", invalid="ignore"):
             counts = np.nan_to_num(np.ceil((kept - promised) / allowed)).clip(0, _MOST_PARTS)
+        # Where a curve is nearly straight, a feature that the solution mixes is as good all along it. A cut costs less.
+        is_mixed, added = np.ptp(solution.points, axis=0) > 0, (counts - 1).clip(0)
+        if added[is_mixed[features]].sum() > max(_MANY_PARTS, added.sum() / 2):
+            return False
         return self.divide(among, deadline, counts)
 
     def divide_between(self, solution: Solution, deadline: Deadline) -> bool:

@@ -61,6 +61,6 @@ class AdditiveFormula(LinearFormula):
                 return make.Plus(make.Times(make.Real(low + high), b), make.Real(-low * high))
 
             yield from (make.GE(self._square(j), line(end, end)) for end in ends)
-            for low, high in pairwise([*ends[:1], *ends]):
+            for low, high in [*pairwise(ends), *zip(ends[:1], ends[-1:], strict=True)]:
                 is_between = make.And(make.LE(make.Real(low), b), make.LE(b, make.Real(high)))
                 yield make.Implies(is_between, make.LE(self._square(j), line(low, high)))

@@ -114,7 +114,7 @@ def _least_cost(evidence: Evidence, claim: Counterfactual, request: Request, mis
                 gaps.update(wider)
         raise AssertionError("the count has no end")
 
-    shortfalls = _SHORTFALLS_WITH_STEPS if has_steps else _SHORTFALLS
+    shortfalls: tuple[float, ...] = _SHORTFALLS_WITH_STEPS if has_steps else _SHORTFALLS
     is_bent = np.array([feature.column.knots is not None for feature in evidence.statement.read.features])
     if (is_bent & ~request.cost.jumps & ~space.integer & (space.low < space.high)).any():
         shortfalls = _SHORTFALLS_WITH_KNOTS

@@ -157,8 +157,8 @@ def _finite(black_box: BlackBox, schema: Schema, logs: Array, feature: int | Non
     if not np.isfinite(logs).all():
         j = int(np.isfinite(logs).all(axis=0).argmin()) if feature is None else feature
         raise UnsupportedModelError(
-            f"This {name} gives a value of its input {schema.names[j]!r} a probability of 0, so that a margin is not "
-            "finite. Fit it with alpha above 0."
+            f"This {name} gives a value of its input {schema.names[j]!r} a probability of 0 or less, so that a margin "
+            "is not finite. Fit it with alpha above 0, and on values that suit its distribution."
         )
     return np.array(logs.T, order="C")
 

@@ -33,7 +33,7 @@ from formalxai.linear.voting import (
 )
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.models.rounding import FLOAT32_UNIT, FLOAT64_UNIT, slack_of_terms
-from formalxai.oracles.close_calls import CloseCall
+from formalxai.oracles.close_calls import CloseCall, CloseCallError
 from formalxai.oracles.engine import Engine
 from formalxai.oracles.pivots import PivotFinder
 from formalxai.oracles.plain_form import plain_rule
@@ -43,7 +43,6 @@ from formalxai.oracles.query import Budget, Found, Query, Search, Unknown, drive
 from formalxai.oracles.requests import Progress, Request, request_without_cost
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
-from formalxai.runtime.errors import UndecidedError
 
 MOST_CLOSE_CALLS = 65_536
 _CLOSE_FOR_A_CHECKER = 2  # it derives a slack of its own, so close calls count as this much wider on each side
@@ -69,7 +68,10 @@ class Contenders(NamedTuple):
 
 
 class LinearEngine(Engine[LinearModel]):
-    """Freeing a feature adds its `weights` to the goals' gaps, which are `gaps` with every feature fixed."""
+    """Freeing a feature adds its `weights` to the goals' gaps, which are `gaps` with every feature fixed.
+
+    Where a subclass has only upper bounds for those, its `sure_game` has gaps that some point attains.
+    """
 
     def __init__(self, problem: Problem[LinearModel]) -> None:
         super().__init__(problem)
@@ -79,11 +81,13 @@ class LinearEngine(Engine[LinearModel]):
         self._free, self._fixed = (self._worst_case(space, problem.goals) for space in (problem.free, problem.fixed))
         self.weights = self._free.terms - self._fixed.terms
         self.gaps = self._fixed.terms.sum(axis=1) + self._intercepts
-        self.game = VotingGame(self.weights, self.gaps, self.low, self.high)
+        self.game = self.sure_game = VotingGame(self.weights, self.gaps, self.low, self.high)
 
     def candidates(self) -> Array:
         model, candidates = self.problem.model, (self.problem.model.size_slope > 0) | (self.weights > 0).any(axis=0)
-        # Another category or stair that is as bad as the instance's adds nothing to a gap, but may round otherwise.
+        if len(model.intercept) == 1 or model.size_slope.any():
+            return np.asarray(candidates)
+        # Tables of counts tie often. A value as bad as the instance's adds nothing to a gap, but may round otherwise.
         for j in (j for j in (*model.category_terms, *model.stairs) if not candidates[j]):
             terms = np.unique(model.terms_of(j, model.extremes(j, self.problem.free)), axis=0)
             least = self._free.terms[:, j] - (self.high - self.low)
@@ -96,7 +100,7 @@ class LinearEngine(Engine[LinearModel]):
         return VotingPivots(self, partial(lower_by_weights, self.game), self.weights.size / 200)
 
     def search(self, query: Query, deadline: Deadline, log: ProofLog | None) -> Search:
-        box, goals = query.box, self._checkers_goals(log) if log else query.goals
+        box, goals = query.box, self._checkers_goals(log, self.problem.slack) if log else query.goals
         if query.budget is not None or len(goals) > 1:
             budget = query.budget or Budget(request_without_cost(self.problem, box), 0.0)
             yield from search_within_budget(budget, goals, box, deadline, log)
@@ -126,12 +130,14 @@ class LinearEngine(Engine[LinearModel]):
         gaps = self.gaps + self.weights @ ~fixed
         if (gaps < self.low).all():
             return None
-        if (gaps < self.high).all():
+        if (sure := self.sure_game) is not self.game:
+            gaps = sure.gaps + sure.weights @ ~fixed
+        if (gaps < sure.high).all():
             return super().refute(fixed, deadline)
         # Of the free features, move only as many as it takes.
-        g = int((gaps - self.high).argmax())
-        surplus, moved, weights = gaps[g] - self.high[g], ~fixed, self.weights[g].tolist()
-        for j in (np.argsort(self.weights[g]) if order is None else order).tolist():
+        g = int((gaps - sure.high).argmax())
+        surplus, moved, weights = gaps[g] - sure.high[g], ~fixed, sure.weights[g].tolist()
+        for j in (np.argsort(sure.weights[g]) if order is None else order).tolist():
             if moved[j] and weights[j] <= surplus:
                 surplus -= weights[j]
                 moved[j] = False
@@ -140,12 +146,16 @@ class LinearEngine(Engine[LinearModel]):
     def comes_close(self, region: Space) -> bool:
         """Where the worst case is impossible, its box is cut out, and the pieces are looked at."""
         worst = self._worst_case(region, self.problem.goals)
-        gaps = worst.terms.sum(axis=1) + self._intercepts
-        is_close = gaps >= self.low - _CLOSE_FOR_A_CHECKER * (self.high - self.low)
+        low, high = self._close_calls_of(worst)
+        is_close = worst.terms.sum(axis=1) + self._intercepts >= low - _CLOSE_FOR_A_CHECKER * (high - low)
         if not is_close.any():
             return False
         box = self.problem.impossible.box_of(worst.values[is_close.argmax()])
         return box is None or any(map(self.comes_close, pieces_outside(region, box)))
+
+    def _close_calls_of(self, worst: WorstCase) -> tuple[Array, Array]:
+        """By goal, the range of gaps in which a worst case is a close call."""
+        return self.low, self.high
 
     def horizon(self, feature: int, direction: int) -> float | None:
         """`rounding.far_reach` shows that no gap reaches its goal beyond the far end, in exact arithmetic. The slack
@@ -176,14 +186,14 @@ class LinearEngine(Engine[LinearModel]):
                 worst.values[g, j], worst.terms[g, j] = values[gaps.argmax()], gaps.max()
         return worst
 
-    def _checkers_goals(self, log: ProofLog) -> tuple[Goal, ...]:
+    def _checkers_goals(self, log: ProofLog, slack: float) -> tuple[Goal, ...]:
         """The log's gaps, over the model's own margins, and with room for the rounding of our own sums."""
         model, goals = self.problem.model, []
         margins = [*plain_rule(model, len(model.intercept)).margins, NO_MARGIN]
         for gap in log.gaps:
             goal = Goal(margins[gap.plus], margins[gap.minus], 0.0, math.inf)
             low = float(goal.gap(model.intercept)) - log.constant(gap) / checker.ONE
-            goals.append(goal._replace(low=low - self.problem.slack * FLOAT64_UNIT / model.unit))
+            goals.append(goal._replace(low=low - slack * FLOAT64_UNIT / model.unit))
         return tuple(goals)
 
     def _decide(self, region: Space, worst: WorstCase, deadline: Deadline) -> Array | None:
@@ -204,7 +214,7 @@ class LinearEngine(Engine[LinearModel]):
             points = itertools.product(*(choice.values for choice in choices)) if are_few else [values]
             yield CloseCall(np.array(list(points)))
             if not (are_few and all(choice.are_all for choice in choices)):
-                yield Unknown(UndecidedError(TOO_MANY_CLOSE_CALLS))
+                yield Unknown(CloseCallError(TOO_MANY_CLOSE_CALLS))
 
     def _contenders(self, goal: Goal, region: Space, j: int, worst: float, surplus: float) -> Contenders:
         """The values that lose at most `surplus` against the `worst`."""

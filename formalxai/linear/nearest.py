@@ -17,7 +17,7 @@ from formalxai.data.domains import Space
 from formalxai.linear.column_generation import FractionalPoint, Part, Terms, fractional_point, solve_relaxation
 from formalxai.linear.knapsack import cheapest_point
 from formalxai.linear.parts import CAP_NOISE, PART_MICROSECONDS, apart, branches, line_through, terms_of
-from formalxai.models.decisions import NO_MARGIN, Goal
+from formalxai.models.decisions import NO_MARGIN, Cutoff, Goal
 from formalxai.models.imported import ImportedModel
 from formalxai.oracles.requests import TIE, Progress, Request
 from formalxai.oracles.targets import Route, routes_to
@@ -285,9 +285,10 @@ class _Search:
 
 
 def clear_for_a_checker(model: ImportedModel, low: Array, high: Array) -> Array:
-    """The checker has a slack like ours, and for classes also doubts any lead that a softmax may round to a tie."""
+    """The checker has a slack like ours, and for classes also doubts any lead that a softmax may round to a tie.
+    A threshold's plain form has two margins, so there it counts that slack twice."""
     near_tie = 0.0 if model.black_box.classes is None else _UNITS_OF_A_TIE * model.unit
-    return np.asarray(high + (high - low) / 2 + near_tie)
+    return np.asarray(high + (high - low) * (1.0 if isinstance(model.decision, Cutoff) else 0.5) + near_tie)
 
 
 def _way(request: Request, route: Route, region: Space) -> tuple[_Way, Part]:

@@ -1,13 +1,15 @@
 """Pivots on a linear model, where freeing a feature adds its weight to each goal's gap."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from formalxai.oracles.base import Oracle
-from formalxai.oracles.pivots import PivotFinder, pivot_by_queries
+from formalxai.oracles.close_calls import CloseCallError
+from formalxai.oracles.pivots import Brackets, PivotFinder, pivot_by_queries
 from formalxai.runtime.arrays import Array, FlagMatrix, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.deadlines import Deadline
@@ -37,13 +39,30 @@ class VotingPivots(PivotFinder):
     microseconds: float  # for a draw
 
     def exact_pivots(self, orders: Array, n_free: Array, deadline: Deadline) -> None:
+        for draw in self._left_open(orders, n_free, deadline):
+            n_free[draw] = pivot_by_queries(self.oracle.refute, orders[draw], int(n_free[draw]), deadline)
+
+    def brackets(self, orders: Array, n_free: Array, deadline: Deadline) -> Brackets:
+        """A close call that cannot be settled is passed over, down to the first coalition that is proven sufficient."""
+        open_draws = self._left_open(orders, n_free, deadline)
+        least = n_free.copy()
+        for draw in open_draws:
+            places = np.argsort(orders[draw])
+            while least[draw] > 1:
+                with suppress(CloseCallError):
+                    if self.oracle.refute(places >= least[draw] - 1, deadline) is None:
+                        break
+                    n_free[draw] = least[draw] - 1
+                least[draw] -= 1
+        return Brackets(least, least < n_free)
+
+    def _left_open(self, orders: Array, n_free: Array, deadline: Deadline) -> Array:
         is_open, step = np.zeros(len(orders), bool), 1 + int(_SLICE / (self.microseconds + 0.01))
         for some in (slice(first, first + step) for first in range(0, len(orders), step)):
             deadline.check()
             self.lower(orders[some], n_free[some], is_open[some])
         deadline.spend(self.microseconds * len(orders))
-        for draw in np.flatnonzero(is_open):
-            n_free[draw] = pivot_by_queries(self.oracle.refute, orders[draw], int(n_free[draw]), deadline)
+        return np.flatnonzero(is_open)
 
 
 @compiled

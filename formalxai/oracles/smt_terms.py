@@ -13,9 +13,6 @@ from formalxai.oracles.problem import Problem
 from formalxai.oracles.smt_formula import SmtFormula
 from formalxai.runtime.arrays import Array
 
-_GRID = 33  # knots across a range
-_FEW_NUMBERS = 256  # a range of no more whole numbers has a knot at each
-
 
 class AffineFormula(SmtFormula):
     """`bent<j>` is what a pipeline bends feature j to. Knots only enclose it, so `unsat` alone is conclusive.
@@ -53,12 +50,12 @@ class AffineFormula(SmtFormula):
             term = self.make.Plus(term, stair)
         return self.unless_missing(j, term, self.number(of(model.missing_term[j])))
 
-    def enclose_curves(self) -> None:
-        """Assert the knots for the problem's own spaces. A subclass calls this once it has its variables."""
+    def enclose_curves(self, n_more: int = 0) -> None:
+        """Assert the knots for the problem's own spaces, and so many more across each range. A subclass calls this."""
         places = {j: [*self.places(j, self.space), *self.places(j, self.problem.fixed)] for j in self.curved()}
         for j, own in places.items():
             if self.space.low[j] < self.space.high[j]:
-                own += self._held(j, self.space, np.linspace(self.space.low[j], self.space.high[j], _GRID))
+                own += self._held(j, self.space, np.linspace(self.space.low[j], self.space.high[j], n_more))
         self.assertions += self.enclosures(places)
 
     def inside(self, region: Space) -> str:
@@ -74,9 +71,8 @@ class AffineFormula(SmtFormula):
 
     def places(self, j: int, space: Space, firsts: Array | None = None) -> list[float]:
         """The numbers at which a term may have its extremes in a space. It may also turn just before the `firsts`."""
-        low, high = space.low[j], space.high[j]
-        if j in space.listed or (space.integer[j] and high - low < _FEW_NUMBERS):
-            return list(space.values(j, "", "").tolist())
+        if j in space.listed:
+            return list(space.listed[j].tolist())
         ranges = [ends for box in self.problem.impossible.boxes if j in box for ends in box[j].ranges()]
         edges = np.array([*np.ravel(ranges), *([] if firsts is None else firsts)])
         beside = np.nextafter(edges, [[-np.inf], [np.inf]]).ravel()

@@ -8,7 +8,7 @@ import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsRegressor
@@ -38,7 +38,7 @@ def listed(*kinds):
 
 
 def test_the_table_lists_what_the_code_imports():
-    assert listed("Trees", "Boosted", "Linear") == set(from_sklearn._IMPORTERS)
+    assert listed("Trees", "Boosted", "Linear", "Naive") == set(from_sklearn._IMPORTERS)
     assert listed("Boosting") == set(importing.IMPORTERS) - {"sklearn", "imblearn"}
     assert listed("Committees") == set(meta_estimators.NAMES)
     movers = {*unwrapping.THRESHOLDS, unwrapping.CALIBRATION, unwrapping.TRANSFORMED_TARGET}
@@ -50,7 +50,7 @@ def test_the_table_lists_what_the_code_imports():
 def test_every_listed_model_of_scikit_learn_imports():
     small = {"n_estimators": 3, "max_iter": 3, "kernel": "linear", "cv": 2, "max_subpopulation": 20, "Cs": 2}
     for name, kind in all_estimators():
-        if name in listed("Trees", "Boosted", "Linear"):
+        if name in listed("Trees", "Boosted", "Linear", "Naive"):
             model = kind()
             model.set_params(**{key: value for key, value in small.items() if key in model.get_params()})
             oracle = fx.model_oracle(model.fit(X, Y), X[0], data=X, similarity=fx.Similarity(prediction=0))
@@ -84,7 +84,12 @@ def vote(kind, *members, **options):
         (TransformedTargetRegressor(func=np.sqrt, inverse_func=np.square), "np.square.*below 0"),
         (make_pipeline(FunctionTransformer(lambda x: x), DecisionTreeClassifier()), "'<lambda>'.*np.log1p"),
         (make_pipeline(FunctionTransformer(np.square), DecisionTreeClassifier()), "'square'"),
-        (make_pipeline(PowerTransformer(), LogisticRegression()), "PowerTransformer.*non-linear in 'x0'"),
+        (
+            make_pipeline(
+                make_column_transformer((PowerTransformer(), [0]), ("passthrough", [0])), LogisticRegression()
+            ),
+            "'x0' twice, and PowerTransformer bends",
+        ),
         (CatBoostRegressor(2, loss_function="RMSEWithUncertainty", **QUIET), "several outputs"),
     ],
 )
