@@ -8,7 +8,8 @@ The certificate is hostile input; the model's file is the reviewer's own. docs/c
 A model adds up *margins*, over trees and a term for each column. An *outcome* (a class, or a range of predictions) can
 occur only where each of its *gaps*, a difference of two margins, is at least 0. A proof that it occurs nowhere in a
 *box* cuts the box into parts, and shows for each part that an upper bound on a gap is below 0. Every claim comes down
-to such proofs, and to points at which the model is evaluated in the same way.
+to such proofs, and to points at which the model is evaluated in the same way. In a network, the terms add up to the
+first layer instead, and the margins are its last.
 
 The parts, in order: 1. sets of values, 2. models and their readers, 3. the feature space, 4. rounding and outcomes,
 5. proofs, 6. claims, 7. the command. Part 2 has three readers, of which a reviewer needs one.
@@ -29,7 +30,7 @@ from decimal import Context
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
-from operator import itemgetter, mul
+from operator import add, itemgetter, mul, sub
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -215,6 +216,36 @@ class Column:
         return (low, high) if self.knots is None else self.knots.around(low, high)
 
 
+Vector: TypeAlias = list[float]
+
+
+class Layer(NamedTuple):
+    """A neuron is its weights · h + bias, where h is the layer before it, with 0 in place of what is negative.
+
+    In the library it may be off by share · sizes · h + slack. The first layer is its bias plus the columns' terms.
+    """
+
+    bias: Vector
+    slack: Vector
+    weights: list[Vector]
+    sizes: list[Vector]
+    share: float
+
+
+def read_layers(network: dict[str, Any], n_margins: int) -> list[Layer]:
+    bias = list(map(number, network["bias"]))
+    layers = [Layer(bias, [number(network["slack"], 0)] * len(bias), [], [], 0)]
+    for entry in network["layers"]:
+        bias, weights = list(map(number, entry["bias"])), [list(map(number, row)) for row in entry["weights"]]
+        sizes = [[abs(number(size)) for size in row] for row in entry.get("sizes", weights)]
+        layer = Layer(bias, [number(own, 0) for own in entry["slack"]], weights, sizes, number(entry["share"], 0))
+        fits = {len(row) for row in weights + sizes} == {len(layers[-1].bias)} and len(set(map(len, layer[:4]))) == 1
+        require(fits, "The layers of a network do not fit each other.")
+        layers.append(layer)
+    require(len(layers) > 1 and len(bias) == n_margins, "The last layer of a network must be its margins.")
+    return layers
+
+
 @dataclass
 class Model:
     columns: list[Column]
@@ -227,6 +258,7 @@ class Model:
     tests: list[tuple[int, Values]] = field(default_factory=list)  # a column, and the values that go left
     trees: list[list[Node]] = field(default_factory=list)  # the last is one leaf: the intercept
     margins_of: list[set[int]] = field(default_factory=list)  # by tree, those that it adds to
+    layers: list[Layer] = field(default_factory=list)  # of a network
     roundings_per_tree: int = 1
     only_adds: bool = False  # the library adds leaves, divides by a count, and gives a tie to the first class
     slack: float = 0  # how far the library's margins may be from these, besides
@@ -504,8 +536,11 @@ def columns_named(names: list[str], count: int, made_up: str) -> list[Column]:
 
 
 def read_plain(form: dict[str, Any], whose: str) -> Model:
+    layers = read_layers(form["network"], form["margins"]) if "network" in form else []
+
     def addends(entry: dict[str, Any]) -> Addends:
-        return {position(int(margin), form["margins"]): number(value) for margin, value in entry.items()}
+        count = max(form["margins"], len(layers[0].bias) if layers else 0)
+        return {position(int(margin), count): number(value) for margin, value in entry.items()}
 
     def term(values: Any, constants: Any, slopes: Any, squares: Any = None) -> Term:
         heights, centres = (addends({margin: pair[k] for margin, pair in (squares or {}).items()}) for k in (0, 1))
@@ -533,7 +568,8 @@ def read_plain(form: dict[str, Any], whose: str) -> Model:
     notes = [f"A translation {whose}. THAT TRANSLATION IS TRUSTED: nothing here compares it with a real model."]
     columns, n_margins = [column(entry) for entry in form["columns"]], position(form["margins"], math.inf)
     require(n_margins <= MOST_CLASSES, f"The model has more than {MOST_CLASSES} classes.")
-    model = Model(columns, n_margins, form["link"], form["bits"], notes, share=share)
+    model = Model(columns, n_margins, form["link"], form["bits"], notes, share=share, layers=layers)
+    require(not (layers and (share or form["trees"] or form["only_adds"])), "A network has no trees and no share.")
     model.scale, model.slack = 1 / Fraction(number(form["divisor"], 0)), number(form["slack"], 0)
     model.only_adds, model.roundings_per_tree = form["only_adds"] is True, 1 + position(form["more_roundings"], 10**4)
     require(model.bits in (24, 53) and model.link in ("identity", "exp", "logistic", "table"), "Unknown arithmetic.")
@@ -986,6 +1022,7 @@ class Part(NamedTuple):
 
     cells: list[int]  # by feature
     leaves: dict[int, int]  # by tree, those that it reaches
+    switches: dict[int, int]  # by neuron, 1 if it is on throughout, and -1 if it is off
 
 
 class Piece(NamedTuple):
@@ -1041,6 +1078,8 @@ class Problem:
             slope = max((abs(x) for term in column.terms for x in term.slopes.values()), default=0)
             derived += 0 if self.share else self.rounding.share * (Fraction(constant) + Fraction(slope) * largest)
             declared += Fraction(column.slack) * largest
+        if model.layers:  # a network's bounds allow for that themselves
+            derived, declared = Fraction(0), Fraction(model.slack)
         self.slack = exact(max(derived, declared) * min(model.n_margins, 2))  # a gap has up to two margins
 
     def require_always(self, event: Event, box: Box, proofs: Any, budget: Budget | None = None) -> None:
@@ -1067,7 +1106,8 @@ class Refutation:
         cells, margins = list(map(Cells.of, problem.cells, box)), {margin for gap in gaps for margin in gap[:2]}
         adding = (tree for tree, own in enumerate(problem.model.margins_of) if margins & own)
         self.trees = {tree: self.leaves_in(problem.model.trees[tree], cells) for tree in adding}
-        self.whole = Part(cells, {tree: leaves.all for tree, leaves in self.trees.items()})
+        self.whole = Part(cells, {tree: leaves.all for tree, leaves in self.trees.items()}, {})
+        self.network = NetworkBounds(self) if problem.model.layers else None
         self.with_terms = {j for j, feature in enumerate(self.features) if feature.terms or budget is not None}
 
     def leaves_in(self, nodes: list[Node], box: list[int]) -> Leaves:
@@ -1093,6 +1133,10 @@ class Refutation:
             if type(step) is int:
                 j, cells = self.named(step)
                 pending += self.within(part, [(j, ~cells)]) + self.within(part, [(j, cells)])
+            elif "switch" in step:
+                neuron = position(step["switch"], self.network.n_hidden if self.network else 0)
+                require(neuron not in part.switches, "A neuron is switched twice.")
+                pending += [part._replace(switches=part.switches | {neuron: side}) for side in (-1, 1)]
             elif "impossible" in step:
                 impossible = self.problem.space.impossible
                 box = [self.values(j, cells) for j, cells in enumerate(part.cells)]
@@ -1117,7 +1161,7 @@ class Refutation:
             for tree, reached in leaves.items():
                 if reached & (reached - 1):  # a tree's last leaf stays for as long as any point does
                     leaves[tree] = reached & self.trees[tree].reached(j, cells[j])
-        return [Part(cells, leaves)] if all(cells) else []
+        return [Part(cells, leaves, part.switches)] if all(cells) else []
 
     def bounds(self, part: Part, step: dict[str, Any]) -> list[int]:
         """Upper bounds on a weighted sum of things that must be at least 0: in a part, or outside each "keep" set.
@@ -1133,6 +1177,10 @@ class Refutation:
         of_cost, of_change = (Fraction(number(price, 0)) for price in step.get("prices", [0, 0]))
         if self.budget is not None:
             total += exact(of_cost * self.budget.most_spent + of_change * self.budget.most_changes)
+        if self.network is not None:
+            if (of_neurons := self.network.bound(part, weights, step.get("slopes", []))) is None:
+                return []  # no point has its switches
+            total += of_neurons
 
         of_trees = {tree: [(leaves, 0)] for tree, leaves in part.leaves.items()}
         of_features = [[(cells, 0)] for cells in part.cells]
@@ -1186,6 +1234,8 @@ class Refutation:
 
     def weighed(self, term: Term, weights: list[int]) -> tuple[Fraction, Fraction, Fraction]:
         """A term's part in that sum, as the coefficients of 1, b and b². A share makes what is negative less so."""
+        if self.network is not None:
+            return self.network.weighed(term.constants), self.network.weighed(term.slopes), Fraction(0)
         constant = slope = square = Fraction(0)
         for weight, gap in zip(weights, self.gaps, strict=True):
             for margin, sign in ((gap.plus, 1), (gap.minus, -1)):
@@ -1225,6 +1275,199 @@ class Refutation:
 def vertex(slope: Fraction | int, square: Fraction | int) -> list[Fraction]:
     """Where slope · x + square · x² has its peak, if it has one."""
     return [Fraction(-slope, 2 * square)] if square < 0 else []
+
+
+class Corner(NamedTuple):
+    """An end of a range of one feature's values, on which its terms are linear."""
+
+    lengths: Vector  # its price to the power 1 / p, and whether it is a change
+    adds: Vector  # to each neuron of a layer
+
+
+class NetworkBounds:
+    """The Lagrangian bound on a network (Wong and Kolter, arXiv:1711.00851).
+
+    Give each neuron z any multiplier λ, and let c be the sum of its outgoing weights times their neurons' λ. Then
+
+        λ_last · margins ≤ λ_first · terms + Σ λ · bias + Σ [max_{l ≤ z ≤ u} (c · max(z, 0) − λ · z) + |λ| · e],
+
+    where l and u bound the library's z, and e its rounding. This is the one part that computes in floats. Every number
+    here is a sum of products, of which none is rounded more often than there are neurons and features, and 16 times
+    more. Their magnitudes add up to at most 4 `sizes`, or λ times that. So by the lemma of `Rounding`, twice that many
+    units of those cover our own errors, and each e has them too.
+    """
+
+    def __init__(self, refutation: Refutation) -> None:
+        self.refutation, self.layers, self.features = refutation, refutation.problem.model.layers, refutation.features
+        self.n_hidden, self.of_first = (
+            sum(len(layer.bias) for layer in self.layers[:-1]),
+            [0.0] * len(self.layers[0].bias),
+        )
+        self.corners = lru_cache(maxsize=2**12)(self.corners_of)
+        self.sizes = [list(map(abs, self.layers[0].bias))]
+        for j, cells in enumerate(refutation.whole.cells):
+            largest = max(map(abs, self.ends(j, cells)), default=0)
+            for term in self.features[j].terms:
+                for addends, factor in ((term.constants, 1.0), (term.slopes, largest)):
+                    for neuron, weight in addends.items():
+                        self.sizes[0][neuron] += abs(weight) * factor
+        for layer in self.layers[1:]:
+            self.sizes.append(
+                [dot(map(abs, row), self.sizes[-1]) + abs(b) for row, b in zip(layer.weights, layer.bias, strict=True)]
+            )
+        self.own_share = 8 * (self.n_hidden + len(self.layers[-1].bias) + len(self.features) + 16) * 2.0**-53
+
+    def ends(self, j: int, cells: int) -> tuple[float, ...]:
+        """The least and the most that the terms of a feature meet, unless it is missing."""
+        numbers = both(self.refutation.values(j, cells), EVERYTHING[:1])
+        return self.features[j].column.bent(numbers[0][0], numbers[-1][1]) if numbers and self.features[j].terms else ()
+
+    def corners_of(self, j: int, cells: int) -> tuple[Corner, list[Corner], float]:
+        """The cheapest, how the others differ from it, and the feature's part in the first layer's e."""
+        feature, budget, count = self.features[j], self.refutation.budget, len(self.of_first)
+        knots, own, values, found = feature.column.knots, feature.own, self.refutation.values(j, cells), []
+        sides = [EVERYTHING] if budget is None else [((own, own),), others(((own, own),))]
+        for term in feature.terms or [Term(EVERYTHING, {}, {}, {})]:
+            constants, slopes = ([float(own.get(i, 0)) for i in range(count)] for own in term[1:3])
+            for ranges in (both(both(values, term.values), side, feature.whole) for side in sides):
+                is_bent = knots is not None and term.slopes
+                ranges = (
+                    both(knots.parts(ranges), EVERYTHING, feature.whole) if knots and is_bent and budget else ranges
+                )
+                for ends in feature.held(ranges):
+                    prices = [float(budget.spent(j, own, x)) ** (1 / budget.power) if budget else 0.0 for x in ends]
+                    numbers, prices = (feature.column.bent(*ends), [min(prices)] * 2) if is_bent else (ends, prices)
+                    for b, price in dict.fromkeys(zip(numbers, prices, strict=True)):
+                        adds = [constant + slope * b for constant, slope in zip(constants, slopes, strict=True)]
+                        found.append(Corner([price, float(budget is not None and ends != (own, own))], adds))
+        found.remove(cheapest := min(found, key=itemgetter(0)))
+        moves = [Corner(*(list(map(sub, *pair)) for pair in zip(corner, cheapest, strict=True))) for corner in found]
+        columns = self.refutation.problem.model.columns
+        slack = feature.column.slack * max(map(abs, self.ends(j, cells)), default=0)
+        return cheapest, moves, slack + sum(columns[k].slack * feature.largest(k, columns[k]) for k in feature.states)
+
+    def intervals(self, part: Part) -> list[list[tuple[float, float, float]]] | None:
+        """By layer and neuron, l, u and e. A neuron is a centre, plus the moves to some corners, give or take a radius.
+
+        Below 0 and above it, max(z, 0) is z times the slope of its chord, plus something from 0 to the chord's height.
+        """
+        cheapest, moves, slacks = zip(*map(self.corners, range(len(part.cells)), part.cells), strict=True)
+        first, budget, moves = self.layers[0], self.refutation.budget, tuple(filter(None, moves))
+        centre = [sum(own) for own in zip(first.bias, *(corner.adds for corner in cheapest), strict=True)]
+        radius = errors = [
+            own + sum(slacks) + self.own_share * size for own, size in zip(first.slack, self.sizes[0], strict=True)
+        ]
+        limits = []  # of a budget: which length it counts, to which power, and what the cheapest point leaves of it
+        for k, power, most in (
+            [(0, budget.power, float(budget.most_spent)), (1, 1, budget.most_changes)] if budget else []
+        ):
+            limits.append(
+                (k, power, max(most * (1 + 1e-12) - sum(corner.lengths[k] ** power for corner in cheapest), 0))
+            )
+        found, n_before = list[list[tuple[float, float, float]]](), 0
+        for layer, sizes in zip(self.layers[1:], self.sizes[1:], strict=True):
+            down, up = (rises(moves, sign, limits, len(centre)) for sign in (-1, 1))
+            found.append([])
+            for neuron, (middle, reach, error) in enumerate(zip(centre, radius, errors, strict=True)):
+                low, high, switch = (
+                    middle - reach - down[neuron],
+                    middle + reach + up[neuron],
+                    part.switches.get(n_before + neuron, 0),
+                )
+                require(math.isfinite(low) and math.isfinite(high), "A neuron could overflow.")
+                found[-1].append((max(low, 0.0) if switch > 0 else low, min(high, 0.0) if switch < 0 else high, error))
+            if any(low > high for low, high, _ in found[-1]):
+                return None
+            outputs, n_before = [max(high, 0.0) for _, high, _ in found[-1]], n_before + len(centre)
+            errors = [
+                layer.share * dot(row, outputs) + slack + self.own_share * size
+                for row, slack, size in zip(layer.sizes, layer.slack, sizes, strict=True)
+            ]
+            if layer is self.layers[-1]:
+                break
+            slopes = [chord(low, high) for low, high, _ in found[-1]]
+            halves = [-slope * min(low, 0.0) / 2 for slope, (low, _, _) in zip(slopes, found[-1], strict=True)]
+            centre, radius = (list(map(add, map(mul, slopes, own), halves)) for own in (centre, radius))
+            centre = [dot(row, centre) + bias for row, bias in zip(layer.weights, layer.bias, strict=True)]
+            radius = [dot(map(abs, row), radius) + error for row, error in zip(layer.weights, errors, strict=True)]
+            rows = [list(map(mul, row, slopes)) for row in layer.weights]
+            moves = tuple(
+                [Corner(own.lengths, [dot(row, own.adds) for row in rows]) for own in group] for group in moves
+            )
+        return [*found, [(0.0, 0.0, error) for error in errors]]
+
+    def bound(self, part: Part, weights: list[int], tuned: Any) -> int | None:
+        """All of the bound but the terms, which `weighed` then gives. None if the switches leave no point.
+
+        A neuron has λ = c times its slope, which is its chord's unless it is `tuned`. One that is switched keeps its
+        chord, and its tuned number moves λ outward.
+        """
+        self.of_first = [0.0] * len(self.of_first)
+        if not any(weights):
+            return 0
+        if (intervals := self.intervals(part)) is None:
+            return None
+        slopes, total, stop = (
+            {position(neuron, self.n_hidden): number(own, 0) for neuron, own in tuned},
+            0.0,
+            self.n_hidden,
+        )
+        gaps = self.refutation.gaps
+        exactly = [
+            dot(weights, [(gap.plus == k) - (gap.minus == k) for gap in gaps]) for k in range(len(intervals[-1]))
+        ]
+        multipliers = list(map(float, exactly))
+        for depth in reversed(range(len(self.layers))):
+            layer = self.layers[depth]
+            total += dot(multipliers, layer.bias) + dot(map(abs, multipliers), (e for _, _, e in intervals[depth]))
+            if depth == 0:
+                break
+            worths = [dot(column, multipliers) for column in zip(*layer.weights, strict=True)]
+            multipliers, stop = [], stop - len(worths)
+            for neuron, (c, (low, high, _)) in enumerate(zip(worths, intervals[depth - 1], strict=True), stop):
+                if switch := part.switches.get(neuron):
+                    own = c * chord(low, high) + switch * sum(weights) * slopes.get(neuron, 0.0)
+                else:
+                    own = c * slopes.get(neuron, chord(low, high))
+                total += max(c * max(z, 0.0) - own * z for z in (low, high, min(max(0.0, low), high)))
+                multipliers.append(own)
+        self.of_first = multipliers
+        return exact(total)
+
+    def weighed(self, addends: Addends) -> Fraction:
+        return Fraction(dot(map(self.of_first.__getitem__, addends), addends.values()))
+
+
+def dot(one: Iterable[float], other: Iterable[float]) -> float:
+    return sum(map(mul, one, other))
+
+
+def chord(low: float, high: float) -> float:
+    """The slope of max(z, 0) from one end of a range to the other."""
+    return high / (high - min(low, 0.0)) if high > 0 else 0.0
+
+
+def rises(moves: Iterable[list[Corner]], sign: int, limits: list[tuple[int, int, float]], count: int) -> Vector:
+    """The most that each neuron, times a sign, can gain over the cheapest point. `moves` has a list for each feature.
+
+    Let r be a feature's highest gain for each unit of extra length d. The prices rise by at least Σ d^p, so by Hölder's
+    inequality the gains are at most spare · max r for p = 1, and √(spare · Σ r²) for p = 2. Corners that cost no more
+    count in full.
+    """
+    zeros, found = [0.0] * count, []
+
+    def highest(corners: Iterable[tuple[float, Corner]]) -> Vector:
+        return list(map(max, zeros, zeros, *([factor * gain for gain in own.adds] for factor, own in corners)))
+
+    for k, power, spare in [(None, 1, 0.0), *limits]:
+        free, rates = zeros, zeros
+        for corners in moves:
+            free = list(map(add, free, highest((sign, own) for own in corners if k is None or own.lengths[k] <= 0)))
+            if k is not None:
+                rate = highest((sign / own.lengths[k], own) for own in corners if own.lengths[k] > 0)
+                rates = list(map(max, rates, rate) if power == 1 else map(math.hypot, rates, rate))
+        found.append([own + spare ** (1 / power) * rate for own, rate in zip(free, rates, strict=True)])
+    return list(map(min, zip(*found, strict=True)))
 
 
 # 6. Claims. Each function returns what it has established, in words.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn import ensemble, linear_model, naive_bayes, svm, tree
+from sklearn import ensemble, linear_model, naive_bayes, neighbors, neural_network, svm, tree
 from sklearn import preprocessing as steps
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -56,6 +56,17 @@ class Draft:
 
     def linear(self, **options):
         return self.pick(linear_model.LogisticRegression, linear_model.Ridge, **options)
+
+    def network(self, *sizes, **options):
+        kinds = neural_network.MLPClassifier, neural_network.MLPRegressor
+        return self.pick(*kinds, hidden_layer_sizes=sizes, solver="lbfgs", max_iter=30, **options)
+
+    def ebm(self):
+        from interpret import glassbox
+
+        quick = {"outer_bags": 1, "max_rounds": 20, "smoothing_rounds": 0, "interaction_smoothing_rounds": 0}
+        kinds = glassbox.ExplainableBoostingClassifier, glassbox.ExplainableBoostingRegressor
+        return self.pick(*kinds, **quick, validation_size=0, learning_rate=0.3, interactions=2, n_jobs=1)
 
     def bagging(self, member=None, **options):
         return self.pick(ensemble.BaggingClassifier, ensemble.BaggingRegressor, member, 4, **options)
@@ -161,6 +172,7 @@ class Entry(NamedTuple):
     tasks: tuple[str, ...]
     make: object
     is_linear: bool = False
+    has_solvers: bool = True  # it has a formula, which they decide quickly
 
 
 _CTR = {"max_ctr_complexity": 1}
@@ -308,6 +320,27 @@ ENTRIES = {
         "plain", SEVERAL, lambda d: make_pipeline(_function(np.cbrt), naive_bayes.BernoulliNB(binarize=0.3)), True
     ),
     "categorical": Entry("words", BINARY, lambda d: make_pipeline(_codes(), naive_bayes.CategoricalNB()), True),
+    "functions-network": Entry("plain", SEVERAL, lambda d: make_pipeline(_bends(), d.network(6, 4)), has_solvers=False),
+    "deep-network": Entry(
+        "text", ALL, lambda d: make_pipeline(_filled(steps.StandardScaler()), d.network(7, 6, 5)), has_solvers=False
+    ),
+    "neighbours": Entry(
+        "text",
+        CLASSES,
+        lambda d: make_pipeline(_filled(steps.StandardScaler()), neighbors.KNeighborsClassifier(algorithm="ball_tree")),
+        has_solvers=False,
+    ),
+    "functions-neighbours": Entry(
+        "plain", SEVERAL, lambda d: make_pipeline(_bends(), neighbors.KNeighborsClassifier(4)), has_solvers=False
+    ),
+    "threshold-network": Entry(
+        "text",
+        BINARY,
+        lambda d: FixedThresholdClassifier(make_pipeline(_filled(_bins()), d.network(6)), threshold=0.3, pos_label=0),
+        is_linear=True,
+    ),
+    "logarithm-network": Entry("plain", NUMBERS, lambda d: _logarithm_of_target(d.network(6)), is_linear=True),
+    "ebm": Entry("text", BINARY, lambda d: d.ebm()),
     "functions-linear": Entry("plain", NUMBERS, lambda d: make_pipeline(_bends(), d.linear()), is_linear=True),
 }
 if find_spec("imblearn"):
@@ -328,3 +361,4 @@ if find_spec("imblearn"):
         "rusboost": Entry("plain", BINARY, lambda d: balanced.RUSBoostClassifier(n_estimators=5)),
     }
 CASES = [(family, task) for family, entry in ENTRIES.items() for task in entry.tasks]
+WITH_CERTIFICATES = [(family, task) for family, task in CASES if not family.endswith("neighbours")]

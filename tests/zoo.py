@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn import ensemble, linear_model, svm, tree
+from sklearn import ensemble, linear_model, neural_network, svm, tree
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -36,6 +36,7 @@ _LIGHT = _SMALL | {
     "min_data_per_group": 2,
     "cat_smooth": 1,
 }
+_NETWORK = neural_network.MLPClassifier, neural_network.MLPRegressor
 _HISTOGRAM = {"max_iter": 4, "max_depth": 3, "min_samples_leaf": 3, "learning_rate": 0.6}
 
 
@@ -81,12 +82,13 @@ FAMILIES = {
     "one-hot-tree": (_TREE, {"max_depth": 5}, "text", _one_hot),
     "one-hot-forest": (_FOREST, _SMALL, "text", _one_hot),
     "one-hot-logistic": (_LOGISTIC, {}, "text", _one_hot),
+    "one-hot-network": (_NETWORK, {"hidden_layer_sizes": (4,), "solver": "lbfgs", "max_iter": 30}, "text", _one_hot),
     "sparse-xgboost": (_XGB, _SMALL, "text", lambda: _one_hot(sparse_threshold=1)),
     "ordinal-lightgbm": (_LGBM, _LIGHT, "text", _ordinal),
     "ordinal-histogram": (_HIST, _HISTOGRAM, "text", _ordinal),
 }
 TASKS = ("binary", "multiclass", "regression")
-LINEAR = {"logistic", "ridge", "linear-svm", "one-hot-logistic"}
+LINEAR = {"logistic", "ridge", "linear-svm", "one-hot-logistic", "one-hot-network"}  # they have no CNF
 
 
 @dataclass(frozen=True)

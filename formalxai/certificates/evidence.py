@@ -14,7 +14,7 @@ from formalxai.data.domains import Space
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import ModelOracle
 from formalxai.oracles.knots import wanted_knots
-from formalxai.oracles.proof_log import Bound, Cut, ProofLog, ValueSet
+from formalxai.oracles.proof_log import Bound, Cut, ProofLog, Switch, ValueSet
 from formalxai.oracles.query import Budget, Query
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
@@ -155,6 +155,8 @@ def written_steps(log: ProofLog, box: Box, statement: Statement) -> Iterator[int
         part = waiting.pop()
         if isinstance(step, Cut):
             waiting += within(part, step.values, inside=False), within(part, step.values)
+        elif isinstance(step, Switch):
+            waiting += part, part
         elif isinstance(step, Bound) and step.keep:
             # A feature that may have any value has only the instance's there, which no bound ever cuts off.
             keep = [values for values in step.keep if not statement.read.features[values.feature].is_any]
@@ -164,6 +166,8 @@ def written_steps(log: ProofLog, box: Box, statement: Statement) -> Iterator[int
             continue
         if isinstance(step, Bound):
             yield _written_bound(step, statement)
+        elif isinstance(step, Switch):
+            yield {"switch": step.neuron}
         else:
             yield statement.name_set(step.values) if isinstance(step, Cut) else {"impossible": step.box}
 
@@ -185,6 +189,8 @@ def _written_bound(step: Bound, statement: Statement) -> dict[str, Any]:
         written["tolls"] = [
             [tree, statement.name_set(values), amount] for tree, values, amount in rounded if amount > 0
         ]
+    if step.slopes:
+        written["slopes"] = list(map(list, step.slopes))
     if step.keep:
         written["keep"] = list(map(statement.name_set, step.keep))
     return written

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from formalxai.runtime.compiling import inner
+from formalxai.runtime.compiling import compiled, inner
 
 
-@inner
+@compiled
 def multiple_beside(number: float, side: int, size: float, scale: float, bits: int) -> float:
     """`Steps.beside` for one number. If `side` is 0, the nearest multiple on either side."""
     if size > 0:

@@ -32,9 +32,9 @@ class LinearModels(Family[LinearModel], model=LinearModel):
         return ImpossibleBoxesEngine(problem) if problem.impossible else LinearEngine(problem)
 
     def smt_oracle(self, problem: Problem[LinearModel], backend: str) -> ModelOracle[LinearModel]:
-        from formalxai.linear.smt import LinearSmtOracle
+        from formalxai.oracles.smt_terms import AffineSmtOracle
 
-        return LinearSmtOracle(problem, backend, self.formula_type())
+        return AffineSmtOracle(problem, backend, self.formula_type())
 
     def behind(self, model: LinearModel, steps: Preprocessing) -> LinearModel:
         """If it then has bends, the importer hands it on to the family of additive models."""

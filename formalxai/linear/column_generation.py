@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from formalxai.data.steps import multiple_beside
 from formalxai.runtime.arrays import Array, Flags, FloatMatrix, Floats, IntMatrix, Ints
 from formalxai.runtime.compiling import compiled, inner
 from formalxai.runtime.records import record
@@ -198,20 +199,6 @@ def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, car
     if low < number < high:
         number = multiple_beside(number, 0, terms.size[j], terms.scale[j], terms.bits[j])
     return float(min(max(number, low), high))
-
-
-@compiled
-def multiple_beside(number: float, side: int, size: float, scale: float, bits: int) -> float:
-    """`Steps.beside` for one number. If `side` is 0, the nearest multiple on either side."""
-    if size > 0:
-        nearest = np.rint(number * scale / size)
-        for count in (nearest, nearest + side):
-            multiple = count * size / scale + 0.0
-            if bits == 32:
-                multiple = np.float64(np.float32(multiple))
-            if side * multiple >= side * number:
-                return float(multiple)
-    return number
 
 
 @inner

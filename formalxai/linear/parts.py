@@ -6,13 +6,13 @@ import numpy as np
 
 from formalxai.data.boxes import allowed_values, pinned
 from formalxai.data.domains import LARGEST, Space
+from formalxai.data.steps import multiple_beside
 from formalxai.linear.column_generation import (
     IN_RANGE,
     FractionalPoint,
     Part,
     Terms,
     fractional_point,
-    multiple_beside,
     solve_relaxation,
 )
 from formalxai.oracles.close_calls import CloseCall, CloseCallError

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from formalxai.models.bins import beside
+from formalxai.models.links import first_reaching
 from formalxai.models.preprocessing import Preprocessing
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.errors import InputError, Option, first_line
@@ -43,6 +44,10 @@ class Bend:
     def asked(self, numbers: Array) -> Array:
         """As `at`, but nothing is kept, and no number may be missing."""
         return asked_of_all({self: numbers})[self]
+
+    def first_reaching(self, levels: Array, low: float, high: float) -> Array:
+        """For each level, the least number of a range that is bent to as much: -inf if all are, and inf if none is."""
+        return first_reaching(lambda numbers: self.asked(numbers.clip(low, high)), levels)
 
 
 def values_of_all(numbers: Mapping[Bend, Array]) -> dict[Bend, Array]:

@@ -106,6 +106,28 @@ def roundings_of_probability(threshold: float) -> int:
     return math.ceil(4 / (1 - threshold))
 
 
+def slack_of_splitting(n_terms: int, size: Array) -> Array:
+    """How far our own bounds on a neuron may err, where its products have magnitudes that sum to at most `size`.
+
+    A sum is kept as its value at the instance, from which each moving feature's term is taken, and to which another is
+    added. Folding leaves terms of up to 1.5 sizes, so those come to at most 4.5. A later layer's affine form has a
+    centre, a radius and two corners: 4 sizes. No number passes through more than `n_terms` + 16 operations, in
+    the forms or in the dual bound, where it is multiplied by a λ, as this slack is. The factor 16 covers the 4.5, and 2
+    for the higher orders.
+    """
+    return np.asarray(16 * (n_terms + 16) * FLOAT64_UNIT * size)
+
+
+def slack_of_distances(n_inputs: int, size: Array, unit: float) -> Array:
+    """How far a library's squared distance may err, where `size` is at least |z|₂ + |p|₂ for every training row p.
+
+    Brute force adds |z|², −2 z·p and |p|², whose products sum to at most size². A tree adds the squares of the
+    differences, which are no more. A ball tree also passes over a ball by its distance less its radius, which are each
+    up to 2 sizes, and squares that: 4 size². The factor 2 covers the higher orders. Our own sums err likewise.
+    """
+    return np.asarray((n_inputs + 16) * (8 * unit + 16 * FLOAT64_UNIT) * size**2 + UNDERFLOW**2)
+
+
 def slack_of_link(predictions: Array, unit: float, *, may_underflow: bool) -> Array:
     """How far the library's link may put each of these predictions from the link's exact value."""
     magnitudes = np.abs(np.nan_to_num(predictions, posinf=0, neginf=0))

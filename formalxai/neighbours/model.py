@@ -18,8 +18,8 @@ from formalxai.data.domains import Space
 from formalxai.data.schema import Schema
 from formalxai.models.affine import AffineModel
 from formalxai.models.imported import ModelWithoutMargins
+from formalxai.models.rounding import slack_of_distances
 from formalxai.runtime.arrays import Array, plain
-from formalxai.splitting.rounding_tmp import slack_of_distances
 
 _CELLS_AT_ONCE = 1 << 21
 

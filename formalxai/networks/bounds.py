@@ -19,7 +19,9 @@ is its z in the relaxed network, at the point that attains the bound.
 
 from typing import NamedTuple
 
-from formalxai.runtime.arrays import FloatMatrix, Floats, Ints
+import numpy as np
+
+from formalxai.runtime.arrays import Flags, FloatMatrix, Floats, Ints
 from formalxai.runtime.compiling import inner
 from formalxai.runtime.records import record
 from formalxai.splitting.boxes import Boxes, add_term, add_terms, copy, slack_of_sums
@@ -27,6 +29,7 @@ from formalxai.splitting.linear_bounds import Relaxation, add_rises, dot, find_c
 from formalxai.splitting.pieces import Pieces, SumTables
 
 UNTUNED = -1.0
+_SLOPES = 10_000  # α has few digits, since certificates list it
 
 
 @record
@@ -67,6 +70,7 @@ class Neurons(NamedTuple):
     value: Floats  # z at some point
     rows: FloatMatrix  # scratch space
     zeros: Floats
+    is_bounded: Flags  # one: whether the last visit has got as far as the neurons
     # These three are the box's notes.
     tuning: Floats  # α or β
     switch: Floats  # 1 if the search has switched it on, and -1 if off
@@ -231,7 +235,7 @@ def tune(
             is_free = is_tuned & (slope < 1 if z[i] > 0 else slope > 0)
             is_free |= (switch[i] != 0) & (width[i] > 0) & ((switch[i] * z[i] < 0) | (tuning[i] > 0))
             own[i] = z[i] * abs(worth[i]) / width[i] if is_free else 0.0
-            tuning[i] = slope if is_tuned else tuning[i]
+            tuning[i] = np.rint(_SLOPES * slope) / _SLOPES if is_tuned else tuning[i]
         if layer < len(wiring.start) - 3 or len(aims.low) > 1:
             for i in range(stop, wiring.start[layer + 2]):
                 value[i] = dot(passed, wiring.weights[i - n_first]) + wiring.bias[i]
@@ -250,7 +254,7 @@ def tune(
     for i in range(n_hidden):
         if way[i]:
             moved = tuning[i] - step * way[i] / (switch[i] if switch[i] else worth[i])
-            tuning[i] = max(moved, 0.0) if switch[i] else min(max(moved, 0.0), 1.0)
+            tuning[i] = max(moved, 0.0) if switch[i] else np.rint(_SLOPES * min(max(moved, 0.0), 1.0)) / _SLOPES
     if len(leads) > 1:
         for goal in range(len(leads)):
             neurons.weight[goal] = max(neurons.weight[goal] - min(step, 0.5) * leads[goal] / spread, 0.0)

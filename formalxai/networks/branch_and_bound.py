@@ -60,8 +60,8 @@ def search_network(
         key = take_next(boxes)
         boxes.work[0] += 0.1
         clipped = clip_to_budget(sums, pieces, boxes, relaxed) if has_budget(pieces) else 0
+        neurons.is_bounded[0] = not clipped
         if clipped:
-            neurons.multiplier[:] = 0.0
             if clipped > 0:
                 put_back(boxes, key)
         elif bound_neurons(sums, pieces, boxes, relaxed, wiring, neurons):

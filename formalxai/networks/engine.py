@@ -1,68 +1,25 @@
-"""The engine of networks: the tables that its kernels take."""
+"""The engine of networks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from formalxai.models.decisions import NO_MARGIN, Goal
-from formalxai.models.rounding import slack_of_softmax
-from formalxai.networks.bounds import UNTUNED, Aims, Neurons, Wiring
-from formalxai.networks.branch_and_bound import bring_home, search_network
+from formalxai.models.rounding import FLOAT32_UNIT, LINK_ROUNDINGS
+from formalxai.networks.bounds import Aims
 from formalxai.networks.model import Network
+from formalxai.networks.proofs import LoggingSplitter, checkers_aims
+from formalxai.networks.splitter import CLEAR, NetworkSplitter, wiring_of
 from formalxai.oracles.close_calls import CloseCall
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import ProofLog
 from formalxai.oracles.query import Found, judged
 from formalxai.runtime.arrays import Array
-from formalxai.splitting.boxes import new_boxes
 from formalxai.splitting.engine import Splitter, SplittingEngine
-from formalxai.splitting.linear_bounds import most_corners, new_relaxation
-from formalxai.splitting.pieces import CutBox, SumTables
-from formalxai.splitting.rounding_tmp import slack_of_splitting
+from formalxai.splitting.pieces import CutBox
 
-_CLEAR = 4  # slacks of a point, which leaves room for the checker's
-
-
-class NetworkSplitter(Splitter):
-    def __init__(self, sums: SumTables, cut: CutBox, wiring: Wiring, aims: Aims, *, depth_first: bool = False) -> None:
-        super().__init__(sums, cut)
-        count, n_hidden, n_goals = len(wiring.bias), int(wiring.start[-2]), len(aims.low)
-        self.wiring, self.aims, n_corners = wiring, aims, most_corners(cut.pieces)
-        self.first_notes = np.repeat([UNTUNED, 0, 1 / n_goals], [n_hidden, n_hidden, n_goals])
-        self.boxes = new_boxes(cut.pieces, int(wiring.start[1]), len(self.first_notes), depth_first=depth_first)
-        self.relaxed = new_relaxation(cut.pieces, n_hidden)
-        lower, upper, error, width, centre, radius, multiplier, worth, value = np.zeros((9, count))
-        tuning, switch, weight = np.split(self.boxes.notes, [n_hidden, 2 * n_hidden])
-        self.neurons = Neurons(
-            lower=lower,
-            upper=upper,
-            error=error,
-            width=width,
-            centre=centre,
-            radius=radius,
-            columns=np.empty((n_corners, n_hidden)),
-            multiplier=multiplier,
-            worth=worth,
-            value=value,
-            rows=np.zeros((3, count + n_goals)),
-            zeros=np.zeros(n_corners),
-            tuning=tuning,
-            switch=switch,
-            weight=weight,
-        )
-
-    def run(self, microseconds: float) -> int:
-        return search_network(
-            self.sums, self.cut.pieces, self.boxes, self.relaxed, self.wiring, self.aims, self.neurons, microseconds
-        )
-
-    def bring_home(self, order: Array) -> None:
-        bring_home(self.sums, self.cut.pieces, self.boxes, self.wiring, self.aims, self.neurons, order)
-
-    def give_up_proving(self) -> None:
-        rounding = np.abs(self.neurons.multiplier) @ self.neurons.error
-        self.aims = self.aims._replace(low=self.aims.low + _CLEAR * rounding)
+# A proof must hold in the checker's arithmetic too, and between knots that enclose a bend with its wobbles.
+_FOR_THE_CHECKER = 8.0
 
 
 class NetworkEngine(SplittingEngine[Network]):
@@ -72,6 +29,15 @@ class NetworkEngine(SplittingEngine[Network]):
 
     def splitter(self, cut: CutBox, goals: Sequence[Goal], log: ProofLog | None) -> Splitter:
         """A goal has room for the rounding of the whole space. The bound has a tighter one for each box instead."""
+        if log is not None:
+            model, bits = self.problem.model, self.problem.model.validity.precision
+            wiring = wiring_of(self.problem, _FOR_THE_CHECKER)
+            if (is_narrow := self.near.schema.mask(model.bends) & (bits < 64)).any():
+                sizes = model.magnitudes_in(self.problem.free, self.problem.schema) * model.size_slope
+                wiring.slack_bias[: wiring.start[1]] += (
+                    _FOR_THE_CHECKER * LINK_ROUNDINGS * FLOAT32_UNIT * sizes[is_narrow].sum()
+                )
+            return LoggingSplitter(self.sums, cut, wiring, checkers_aims(model, log), model, log)
         gaps = np.array([goal.gap(np.eye(len(self.problem.model.layers[-1].bias))) for goal in goals], float)
         low = np.array([goal.low for goal in goals]) + np.abs(gaps).sum(axis=1) * self.problem.slack
         high = np.array([goal.high for goal in goals])
@@ -82,7 +48,7 @@ class NetworkEngine(SplittingEngine[Network]):
 
     def is_clear(self, point: Array, goals: Sequence[Goal]) -> bool:
         margins = self.problem.model.margins(point[None])[0]
-        return isinstance(judged(point, margins, self._goals_at(point, goals, _CLEAR)), Found)
+        return isinstance(judged(point, margins, self._goals_at(point, goals, CLEAR)), Found)
 
     def _goals_at(self, point: Array, goals: Sequence[Goal], count: int) -> list[Goal]:
         """With so many slacks of one point, in place of that of the whole space."""
@@ -91,32 +57,3 @@ class NetworkEngine(SplittingEngine[Network]):
         return [
             goal._replace(low=goal.low + room, high=goal.high - room) for goal, room in zip(goals, rooms, strict=True)
         ]
-
-
-def wiring_of(problem: Problem[Any]) -> Wiring:
-    model: Network = problem.model
-    layers, widest = model.layers, max(len(layer.weights) for layer in model.layers)
-    start = np.cumsum([0, len(model.intercept), *(len(layer.bias) for layer in layers)])
-    sizes = [
-        np.full(start[1], model.magnitudes_in(problem.free, problem.schema) @ model.size_slope + model.size_constant)
-    ]
-    for layer in layers:
-        sizes.append(sizes[-1] @ layer.size_weights + layer.size_bias)
-    slack_bias = np.concatenate(
-        [np.zeros(start[1]), *(layer.slack(np.zeros(len(layer.weights)), model.unit) for layer in layers)]
-    )
-    slack_bias += slack_of_splitting(int(start[-1]) + len(problem.instance), np.concatenate(sizes))
-    slack_bias[start[-2] :] += slack_of_softmax(model.unit)
-
-    def rows(matrices: list[Array]) -> Array:
-        return np.ascontiguousarray(np.vstack([np.pad(own.T, ((0, 0), (0, widest - len(own)))) for own in matrices]))
-
-    weights = rows([layer.weights for layer in layers])
-    return Wiring(
-        start=start,
-        weights=weights,
-        magnitudes=np.abs(weights),
-        slack_weights=rows([layer.size_weights * layer.share(model.unit) for layer in layers]),
-        bias=np.concatenate([np.zeros(start[1]), *(layer.bias for layer in layers)]),
-        slack_bias=slack_bias,
-    )

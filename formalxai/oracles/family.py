@@ -101,14 +101,13 @@ class Family(ABC, Generic[M]):
 
 
 def family_of(model: ImportedModel) -> Family[Any]:
-    """The adapter of the model's class, or of its nearest base that has one.
+    """The adapter of the model's very class. That of a base would prove things about another model.
 
     A family's package has it in `adapter.py`, which is imported only once one of its models is used.
     """
-    kinds = type(model).__mro__
-    if Family.adapters.keys().isdisjoint(kinds):
+    if type(model) not in Family.adapters:
         importlib.import_module("..adapter", type(model).__module__)
-    return next(Family.adapters[kind] for kind in kinds if kind in Family.adapters)
+    return Family.adapters[type(model)]
 
 
 def oracle_for(problem: Problem[Any], backend: str = "auto") -> ModelOracle[Any]:

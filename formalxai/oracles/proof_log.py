@@ -48,6 +48,13 @@ class Bound(NamedTuple):
     weights: Sequence[float] = (1.0,)  # the multipliers of the gaps
     prices: Sequence[float] = (0.0, 0.0)  # and those of the budget's cost and of its number of changes
     keep: Sequence[ValueSet] = ()
+    slopes: Sequence[tuple[int, float]] = ()  # of a network's neurons, where they are not those of the chords
+
+
+class Switch(NamedTuple):
+    """The steps for the part in which a network's neuron is on follow, and then those for where it is off."""
+
+    neuron: int
 
 
 class RuledOut(NamedTuple):
@@ -68,7 +75,7 @@ class ProofLog:
     gaps: list[checker.Gap]
     refutes: Callable[[Array], bool]
     memo: Memo  # for what an engine derives from `reading`
-    steps: list[Cut | Bound | RuledOut] = field(default_factory=list)
+    steps: list[Cut | Switch | Bound | RuledOut] = field(default_factory=list)
 
     @property
     def goals(self) -> tuple[Goal, ...]:

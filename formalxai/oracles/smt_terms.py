@@ -8,10 +8,14 @@ from pysmt.typing import REAL
 
 from formalxai.data.domains import Space
 from formalxai.models.affine import AffineModel
+from formalxai.models.decisions import Goal
 from formalxai.oracles.knots import knots_at
 from formalxai.oracles.problem import Problem
+from formalxai.oracles.smt import LoadedFormula, fixing_flags
 from formalxai.oracles.smt_formula import SmtFormula
+from formalxai.oracles.solvers import SolverOracle
 from formalxai.runtime.arrays import Array
+from formalxai.runtime.deadlines import Deadline
 
 
 class AffineFormula(SmtFormula):
@@ -91,3 +95,39 @@ class AffineFormula(SmtFormula):
             for x, least, most in (map(self.number, knot) for knot in knots):
                 yield make.Implies(make.GE(self.x[j], x), make.GE(self.bent[j], least))
                 yield make.Implies(make.LE(self.x[j], x), make.LE(self.bent[j], most))
+
+
+class AffineSmtOracle(SolverOracle[Any, LoadedFormula]):
+    """`formula_type` makes a family's formula. With `with_certain_goals`, that has a `certain<g>` for each goal."""
+
+    def __init__(self, problem: Problem[Any], backend: str, formula_type: Callable[..., AffineFormula]) -> None:
+        super().__init__(problem)
+        self._backend, self._formula_type = backend, formula_type
+
+    def new_solver(self, deadline: Deadline) -> LoadedFormula:
+        return LoadedFormula(self._formula(), self._backend, deadline)
+
+    def find_in(self, region: Space, deadline: Deadline) -> Array | None:
+        with self.solver(deadline) as solver:
+            return self._find(solver, [solver.flag_of(self._formula().inside(region))], region, deadline)
+
+    def find_point(self, fixed: Array, deadline: Deadline) -> Array | None:
+        with self.solver(deadline) as solver:
+            return self._find(solver, fixing_flags(fixed), self.problem.region(fixed), deadline)
+
+    def _find(self, solver: LoadedFormula, assumed: list[str], region: Space, deadline: Deadline) -> Array | None:
+        is_close = False
+        for g, goal in enumerate(self.problem.goals):
+            if solver.solver.is_satisfiable([f"goal{g}", *assumed], deadline):
+                point = solver.find([f"certain{g}", *assumed], float, deadline)
+                if point is not None and (not self._formula().curved() or self._meets(goal, point)):
+                    return point
+                is_close = True
+        # Real arithmetic has nothing more to say within the library's rounding, nor between the knots of a curve.
+        return self.engine.find_in(region, deadline) if is_close else None
+
+    def _meets(self, goal: Goal, point: Array) -> bool:
+        return bool(goal.gap(self.problem.model.margins(self.problem.schema.rounded(point[None])))[0] >= goal.high)
+
+    def _formula(self) -> AffineFormula:
+        return self.formulas.get("formula", lambda: self._formula_type(self.problem, with_certain_goals=True))

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from formalxai.models.bends import Bend
-from formalxai.models.links import first_reaching
 from formalxai.oracles.problem import Problem
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
@@ -63,12 +61,9 @@ class BentNumbers:
                 continue
             else:
                 deadline.spend(_INVERTING)
-                point[j] = steps.beside(_inverse(bend, first, last, spot.number[j]), 1)[0]
+                point[j] = steps.beside(bend.first_reaching(spot.number[j : j + 1], first, last).clip(first, last), 1)[
+                    0
+                ]
                 new = np.array([np.nextafter(point[j], -np.inf), point[j]])
             knots[j], is_refined = np.append(knots.get(j, []), new), True
         return is_refined
-
-
-def _inverse(bend: Bend, first: float, last: float, level: float) -> Array:
-    """The least number of a cell at which a bend reaches a level, or else its last."""
-    return first_reaching(lambda numbers: bend.asked(numbers.clip(first, last)), np.array([level])).clip(first, last)

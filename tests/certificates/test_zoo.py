@@ -65,7 +65,7 @@ def has_rounded_tie(case):
     return (margins[:, -1] - margins[:, -2] < 1e-12).any() and (case.imported.values % 2**-20).any()
 
 
-@zoo.slow_on_other_tasks([*itertools.product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.CASES], quick=1)
+@zoo.slow_on_other_tasks([*itertools.product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.WITH_CERTIFICATES], quick=1)
 def test_every_claim_on_the_zoo_is_certified(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])
     near = {"a": 1} if rng.random() < 0.3 else None
@@ -76,7 +76,7 @@ def test_every_claim_on_the_zoo_is_certified(family, task, seed):
 
 
 @zoo.slow_on_other_tasks(
-    product(["tree", "forest-of-ties", "xgboost-categories", "one-hot-logistic"], zoo.TASKS), quick=0
+    product(["tree", "forest-of-ties", "xgboost-categories", "one-hot-logistic", "one-hot-network"], zoo.TASKS), quick=0
 )
 def test_claims_in_a_narrowed_space_are_certified(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])

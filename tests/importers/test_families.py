@@ -15,6 +15,7 @@ def test_sufficiency_agrees_with_enumeration(family, task, seed):
     """The search on one row, and on another one solver, which differs from case to case."""
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     solvers = ["smt", "cvc5"] if wider_zoo.ENTRIES[family].is_linear else ["sat", "smt", "cvc5"]
+    solvers = solvers if wider_zoo.ENTRIES[family].has_solvers else ["auto"]
     solver = solvers[(wider_zoo.CASES.index((family, task)) + seed) % len(solvers)]
     for row, backend in zip(rng.choice(len(case.space), 2), ("auto", solver), strict=True):
         tolerance = float(np.std(case.predictions) * rng.uniform(0.3, 1.5)) if task == "regression" else None
