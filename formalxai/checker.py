@@ -1322,29 +1322,44 @@ class NetworkBounds:
         numbers = both(self.refutation.values(j, cells), EVERYTHING[:1])
         return self.features[j].column.bent(numbers[0][0], numbers[-1][1]) if numbers and self.features[j].terms else ()
 
-    def corners_of(self, j: int, cells: int) -> tuple[Corner, list[Corner], float]:
-        """The cheapest, how the others differ from it, and the feature's part in the first layer's e."""
-        feature, budget, count = self.features[j], self.refutation.budget, len(self.of_first)
-        knots, own, values, found = feature.column.knots, feature.own, self.refutation.values(j, cells), []
-        sides = [EVERYTHING] if budget is None else [((own, own),), others(((own, own),))]
+    def places(self, j: int, cells: int) -> Iterator[tuple[Vector, Term, float]]:
+        """Each corner's lengths, its term, and the number that the term meets there."""
+        feature, budget, values = self.features[j], self.refutation.budget, self.refutation.values(j, cells)
+        knots, own = feature.column.knots, feature.own
         for term in feature.terms or [Term(EVERYTHING, {}, {}, {})]:
-            constants, slopes = ([float(own.get(i, 0)) for i in range(count)] for own in term[1:3])
-            for ranges in (both(both(values, term.values), side, feature.whole) for side in sides):
-                is_bent = knots is not None and term.slopes
-                ranges = (
-                    both(knots.parts(ranges), EVERYTHING, feature.whole) if knots and is_bent and budget else ranges
-                )
+            is_bent = knots is not None and term.slopes
+            for side in [EVERYTHING] if budget is None else [((own, own),), others(((own, own),))]:
+                ranges = both(both(values, term.values), side, feature.whole)
+                if knots is not None and is_bent and budget:
+                    ranges = both(knots.parts(ranges), EVERYTHING, feature.whole)
                 for ends in feature.held(ranges):
                     prices = [float(budget.spent(j, own, x)) ** (1 / budget.power) if budget else 0.0 for x in ends]
                     numbers, prices = (feature.column.bent(*ends), [min(prices)] * 2) if is_bent else (ends, prices)
                     for b, price in dict.fromkeys(zip(numbers, prices, strict=True)):
-                        adds = [constant + slope * b for constant, slope in zip(constants, slopes, strict=True)]
-                        found.append(Corner([price, float(budget is not None and ends != (own, own))], adds))
+                        yield [price, float(budget is not None and ends != (own, own))], term, b if term.slopes else 0.0
+
+    def corners_of(self, j: int, cells: int) -> tuple[Corner, list[Corner], float]:
+        """The cheapest, how the others differ from it, and the feature's part in the first layer's e."""
+        feature, count, found = self.features[j], len(self.of_first), list(self.places(j, cells))
         found.remove(cheapest := min(found, key=itemgetter(0)))
-        moves = [Corner(*(list(map(sub, *pair)) for pair in zip(corner, cheapest, strict=True))) for corner in found]
+        lengths, term, b = cheapest
+
+        def adds(*parts: tuple[Addends, float]) -> Vector:
+            return [sum(addends.get(i, 0) * factor for addends, factor in parts) for i in range(count)]
+
+        moves = [
+            Corner(
+                list(map(sub, further, lengths)),
+                adds((term.slopes, x - b))  # without the cancellation, which would spoil the gain of a short move
+                if own is term
+                else adds((own.constants, 1), (own.slopes, x), (term.constants, -1), (term.slopes, -b)),
+            )
+            for further, own, x in found
+        ]
         columns = self.refutation.problem.model.columns
         slack = feature.column.slack * max(map(abs, self.ends(j, cells)), default=0)
-        return cheapest, moves, slack + sum(columns[k].slack * feature.largest(k, columns[k]) for k in feature.states)
+        slack += sum(columns[k].slack * feature.largest(k, columns[k]) for k in feature.states)
+        return Corner(lengths, adds((term.constants, 1), (term.slopes, b))), moves, slack
 
     def intervals(self, part: Part) -> list[list[tuple[float, float, float]]] | None:
         """By layer and neuron, l, u and e. A neuron is a centre, plus the moves to some corners, give or take a radius.

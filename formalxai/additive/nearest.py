@@ -18,17 +18,14 @@ from formalxai.oracles.close_calls import CloseCall, CloseCallError
 from formalxai.oracles.knots import wanted_knots
 from formalxai.oracles.proof_log import Bound, Cut, ProofLog
 from formalxai.oracles.query import Budget, Search, Unknown
-from formalxai.oracles.requests import TIE, Progress, Request
+from formalxai.oracles.requests import FINE_TIE, LONG_TIE, TIE, Progress, Request
 from formalxai.oracles.targets import Route
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline, WorkLimit
 from formalxai.runtime.errors import Option, UndecidedError, listing
 
 _ANY_TOTAL = float(np.finfo(float).max)
-# On real ranges, costs within these shares count as equal: in a short search, and in one of more than so much work.
-_TIE_OF_REALS, _TIE_OF_A_LONG_SEARCH, _LONG_SEARCH = 1e-7, 1e-3, 150_000
-# The most that a search on real ranges gives up to cross the close calls: a share of the cost, and of a deviation.
-_CROSSING, _HAIR = 1e-2, 1e-3
+_LONG_SEARCH = 150_000  # microseconds
 _MOST_REJECTED, _ROUNDS_TO_DRAW_IN = 500, 20
 _SLACKS_TO_CLEAR = 8  # twice the width of the close calls between two margins
 
@@ -121,16 +118,15 @@ class _NearestSearch:
     @property
     def _tie(self) -> float:
         """As a share of a total."""
-        tie = _TIE_OF_A_LONG_SEARCH if self._is_long else _TIE_OF_REALS
+        tie = LONG_TIE if self._is_long else FINE_TIE
         return 1 - (1 - tie) ** self._request.cost.power if self._can_slide.any() else 0.0
 
     def _worth_seeking(self) -> float:
         """On real ranges no bound ever reaches the cost, nor passes that of a point among the close calls."""
         if self._progress.point is None or not self._can_slide.any():
             return self._worth_finding()
-        cost = self._request.cost
-        least = cost.of_total(self._progress.total) * (1 - _CROSSING) - _HAIR * cost.per_jump[self._can_slide].min()
-        total = self._hoped.total if max(least, 0) ** cost.power <= self._hoped.total else math.inf
+        least = self._request.cost.short_of_close_calls(self._progress.total, self._can_slide)
+        total = self._hoped.total if least <= self._hoped.total else math.inf
         total = min(total, self._progress.total)
         return math.nextafter(total * (1 - self._tie), -math.inf)
 
@@ -230,7 +226,7 @@ class _NearestSearch:
                 if not relaxation.divide(np.append(inner, point[moved] // 2), self._work):
                     break
                 self._complete_from(way, best)
-                stalled = stalled + 1 if self._progress.total > total * (1 - _TIE_OF_REALS) else 0
+                stalled = stalled + 1 if self._progress.total > total * (1 - FINE_TIE) else 0
         self._drawn_in = self._progress.total
 
     def _solve_as_knapsacks(self) -> None:

@@ -143,15 +143,15 @@ class LinearEngine(Engine[LinearModel]):
                 moved[j] = False
         return np.asarray(moved)
 
-    def comes_close(self, region: Space) -> bool:
+    def comes_close(self, region: Space, deadline: Deadline) -> bool | None:
         """Where the worst case is impossible, its box is cut out, and the pieces are looked at."""
         worst = self._worst_case(region, self.problem.goals)
         low, high = self._close_calls_of(worst)
         is_close = worst.terms.sum(axis=1) + self._intercepts >= low - _CLOSE_FOR_A_CHECKER * (high - low)
         if not is_close.any():
-            return False
+            return None
         box = self.problem.impossible.box_of(worst.values[is_close.argmax()])
-        return box is None or any(map(self.comes_close, pieces_outside(region, box)))
+        return box is None or any(self.comes_close(piece, deadline) for piece in pieces_outside(region, box)) or None
 
     def _close_calls_of(self, worst: WorstCase) -> tuple[Array, Array]:
         """By goal, the range of gaps in which a worst case is a close call."""

@@ -76,7 +76,7 @@ class NeighboursEngine(SplittingEngine[NearestRows]):
     def splitter(self, cut: CutBox, goals: Sequence[Goal], log: ProofLog | None) -> Splitter:
         return self._electing(cut, [goals[0].plus])
 
-    def splitters_of_a_change(self, cut: CutBox) -> list[Splitter]:
+    def splitters_of_a_change(self, cut: CutBox, *, wary: bool = False) -> list[Splitter]:
         return [self._electing(cut, [goal.plus for goal in self.problem.goals])]
 
     def _electing(self, cut: CutBox, wanted: list[int]) -> Splitter:

@@ -1,12 +1,13 @@
 """The engine of networks."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from formalxai.models.decisions import NO_MARGIN, Goal
 from formalxai.models.rounding import FLOAT32_UNIT, LINK_ROUNDINGS
-from formalxai.networks.bounds import Aims
+from formalxai.networks.bounds import Aims, Wiring
 from formalxai.networks.model import Network
 from formalxai.networks.proofs import LoggingSplitter, checkers_aims
 from formalxai.networks.splitter import CLEAR, NetworkSplitter, wiring_of
@@ -28,20 +29,34 @@ class NetworkEngine(SplittingEngine[Network]):
         self._wiring = wiring_of(problem)
 
     def splitter(self, cut: CutBox, goals: Sequence[Goal], log: ProofLog | None) -> Splitter:
+        if log is None:
+            return NetworkSplitter(self.sums, cut, self._wiring, self._aims(goals))
+        model = self.problem.model
+        return LoggingSplitter(self.sums, cut, self._wiring_for_the_checker, checkers_aims(model, log), model, log)
+
+    def splitters_of_a_change(self, cut: CutBox, *, wary: bool = False) -> list[Splitter]:
+        sums, wiring = self.sums, self._wiring
+        if wary:
+            sums = sums._replace(slack_slope=CLEAR * sums.slack_slope, slack_at_home=CLEAR * sums.slack_at_home)
+            wiring = self._wiring_for_the_checker
+            wiring = wiring._replace(slack_weights=CLEAR * wiring.slack_weights, slack_bias=CLEAR * wiring.slack_bias)
+        return [NetworkSplitter(sums, cut, wiring, self._aims([goal])) for goal in self.problem.goals]
+
+    @cached_property
+    def _wiring_for_the_checker(self) -> Wiring:
+        model, wiring = self.problem.model, wiring_of(self.problem, _FOR_THE_CHECKER)
+        is_narrow = self.near.schema.mask(model.bends) & (model.validity.precision < 64)
+        sizes = model.magnitudes_in(self.problem.free, self.problem.schema) * model.size_slope
+        wiring.slack_bias[: wiring.start[1]] += (
+            _FOR_THE_CHECKER * LINK_ROUNDINGS * FLOAT32_UNIT * sizes[is_narrow].sum()
+        )
+        return wiring
+
+    def _aims(self, goals: Sequence[Goal]) -> Aims:
         """A goal has room for the rounding of the whole space. The bound has a tighter one for each box instead."""
-        if log is not None:
-            model, bits = self.problem.model, self.problem.model.validity.precision
-            wiring = wiring_of(self.problem, _FOR_THE_CHECKER)
-            if (is_narrow := self.near.schema.mask(model.bends) & (bits < 64)).any():
-                sizes = model.magnitudes_in(self.problem.free, self.problem.schema) * model.size_slope
-                wiring.slack_bias[: wiring.start[1]] += (
-                    _FOR_THE_CHECKER * LINK_ROUNDINGS * FLOAT32_UNIT * sizes[is_narrow].sum()
-                )
-            return LoggingSplitter(self.sums, cut, wiring, checkers_aims(model, log), model, log)
         gaps = np.array([goal.gap(np.eye(len(self.problem.model.layers[-1].bias))) for goal in goals], float)
         low = np.array([goal.low for goal in goals]) + np.abs(gaps).sum(axis=1) * self.problem.slack
-        high = np.array([goal.high for goal in goals])
-        return NetworkSplitter(self.sums, cut, self._wiring, Aims(gaps, low, high))
+        return Aims(gaps, low, np.array([goal.high for goal in goals]))
 
     def judged(self, point: Array, goals: Sequence[Goal]) -> Found | CloseCall | None:
         return judged(point, self.problem.model.margins(point[None])[0], self._goals_at(point, goals, 1))

@@ -141,9 +141,12 @@ class Engine(ModelOracle[M]):
         """Where the model is constant on stretches of a numeric feature: their first and their last values, sorted."""
         return None
 
-    def comes_close(self, region: Space) -> bool:
-        """Whether a point of a region is known, without a search, to be a close call or to change the prediction."""
-        return False
+    def comes_close(self, region: Space, deadline: Deadline) -> bool | None:
+        """Whether a point of a region changes the prediction, or is too close to that for a certificate.
+
+        False is a proof that none does, and None says nothing.
+        """
+        return None
 
     def horizon(self, feature: int, direction: int) -> float | None:
         """For a proven box that reaches the far end of a one-sided domain: the magnitude up to which it holds too."""

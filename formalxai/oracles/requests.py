@@ -27,6 +27,10 @@ Gaps: TypeAlias = dict[int, list[tuple[float, float]]]  # open ranges by feature
 
 NORMS = ("l1", "l2", "l0")
 TIE = 1e-9  # totals that differ by less than this share count as equal. It is far above the rounding of their sums
+# No bound on a curved boundary ever reaches the cost. There the share is the first, or in a long search the second.
+FINE_TIE, LONG_TIE = 1e-7, 1e-3
+# The most that such a search gives up to cross the close calls: a share of the cost, and of a standard deviation.
+_CROSSING, _HAIR = 1e-2, 1e-3
 
 
 # The values to which a counterfactual may move a number.
@@ -172,6 +176,10 @@ class Cost:
 
     def total(self, point: Array) -> float:
         return float(self.prices(slice(None), point).sum())
+
+    def short_of_close_calls(self, total: float, moving: Array) -> float:
+        """The least total that counts as equal to this one, where only close calls lie between them."""
+        return float(max(self.of_total(total) * (1 - _CROSSING) - _HAIR * self.per_jump[moving].min(), 0) ** self.power)
 
     def of_total(self, total: float) -> float:
         """The cost that users see."""

@@ -39,6 +39,13 @@ class BentNumbers:
             bent = np.append([cut.pieces.low[spot.piece[j]], cut.pieces.high[spot.piece[j]]], bent[is_in])
             point[j] = values[np.abs(bent - spot.number[j]).argmin()]
 
+    def at_near_ends(self, cut: CutBox, spot: Spot, point: Array) -> Array:
+        """The point at which each cell has its price, and which is thus within the budget."""
+        near = point.copy()
+        for j, first, last in self._cells(cut, spot):
+            near[j] = np.clip(np.nan_to_num(self._problem.instance[j]), first, last)
+        return near
+
     def _grid(self, feature: int) -> tuple[Array, Array]:
         """Values all over the domain, and where the data have theirs."""
         space, seen = self._problem.free, self._problem.spread.seen(feature).values

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from formalxai.data.domains import Space
 from formalxai.models.affine import AffineModel
 from formalxai.models.decisions import Goal
 from formalxai.oracles.close_calls import CloseCall, CloseCallError
@@ -65,6 +66,12 @@ class Splitter(ABC):
             self.boxes = with_more_room(self.boxes)
         return PAUSED if status == FULL else status
 
+    def finish(self, deadline: Deadline) -> int:
+        """Advance until there is a candidate, or no box."""
+        while (status := self.advance(deadline)) == PAUSED:
+            deadline.check()
+        return status
+
     def is_finite(self) -> bool:
         """Whether the box in hand has no range of real numbers."""
         return not ((self.boxes.low < self.boxes.high) & (self.cut.pieces.size[self.cut.feature] == 0)).any()
@@ -86,8 +93,8 @@ class SplittingEngine(Engine[A]):
     @abstractmethod
     def splitter(self, cut: CutBox, goals: Sequence[Goal], log: ProofLog | None) -> Splitter: ...
 
-    def splitters_of_a_change(self, cut: CutBox) -> list[Splitter]:
-        """Searches that together find every change of the prediction."""
+    def splitters_of_a_change(self, cut: CutBox, *, wary: bool = False) -> list[Splitter]:
+        """Searches that together find every change of the prediction. `wary` ones leave room for the checker."""
         return [self.splitter(cut, (goal,), None) for goal in self.problem.goals]
 
     @abstractmethod
@@ -108,6 +115,16 @@ class SplittingEngine(Engine[A]):
 
     def nearest(self, request: Request, progress: Progress, deadline: Deadline) -> None:
         BudgetBisection(self, self.is_clear, request, progress, deadline).run()
+
+    def comes_close(self, region: Space, deadline: Deadline) -> bool | None:
+        deadline.spend(_SETTING_UP)
+        if (cut := cut_into_pieces(self.problem, self._constants, [region], None, {})).is_empty:
+            return False
+        for splitter in self.splitters_of_a_change(cut, wary=True):
+            splitter.begin(np.zeros(self.n_features, bool))
+            if splitter.finish(deadline) != EMPTY:
+                return bool(self.problem.impossible.allows(self._point(splitter)[None])[0]) or None
+        return False
 
     def search(self, query: Query, deadline: Deadline, log: ProofLog | None) -> Search:
         knots = {} if query.budget is None else self._knots.setdefault(query.budget.request, {})
@@ -134,6 +151,8 @@ class SplittingEngine(Engine[A]):
             if self._bent.is_in_a_cell(splitter.cut, spot):
                 deadline.spend(_ASKING)
                 yield self._real_one(point, query, log)
+                if query.budget is not None:
+                    yield self._real_one(self._bent.at_near_ends(splitter.cut, spot, point), query, log)
                 if self._bent.refine(splitter.cut, spot, point, knots, deadline):
                     yield self._real_one(point, query, log)
                     return False
@@ -190,9 +209,7 @@ class SplittingEngine(Engine[A]):
         try:
             for splitter in splitters:
                 splitter.begin(fixed)
-                while (status := splitter.advance(deadline)) == PAUSED:
-                    deadline.check()
-                if status == EMPTY:
+                if (status := splitter.finish(deadline)) == EMPTY:
                     continue
                 if status == CERTAIN and (differs := self._brought_home(splitter, fixed, order)) is not None:
                     return differs

@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from formalxai.data.boxes import inside
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import Engine
 from formalxai.oracles.query import Answer, Budget, Found, Query, Refuted, Unknown
-from formalxai.oracles.requests import TIE, Progress, Request
+from formalxai.oracles.requests import FINE_TIE, LONG_TIE, TIE, Progress, Request
 from formalxai.oracles.targets import Route, routes_to
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline, OutOfWorkError, WorkLimit
 from formalxai.runtime.errors import UndecidedError
 
-_LONG_TIE = 1e-3  # totals within this share count as equal once a search is long
-_FINE_TIE = 1e-7  # and within this one before, where a number has no steps or very many
 _FIRST_WORK, _SHORT_WORK, _GROWTH = 20_000.0, 100_000.0, 4  # microseconds for a query
 _MANY_STEPS = 10_000
 
@@ -43,9 +42,9 @@ class BudgetBisection:
         self._is_counting = bool(cost.jumps.all() and (cost.per_jump % 1 == 0).all())
         self._is_fine = ((space.high - space.low) * steps.scale > _MANY_STEPS * steps.size) & ~cost.jumps
         self._is_fine[list(space.listed)] = False
-        self._tie, self._work = _FINE_TIE if self._is_fine.any() else TIE, math.inf
+        self._tie, self._work = FINE_TIE if self._is_fine.any() else TIE, math.inf
         if self._is_fine[list(request.problem.model.bends)].any():  # each further digit would take finer cells
-            self._tie = _LONG_TIE
+            self._tie = LONG_TIE
         # By route, the highest budget that has no point.
         self._refuted = dict.fromkeys(routes_to(request.problem, request.target, request.problem.slack), -math.inf)
 
@@ -57,11 +56,13 @@ class BudgetBisection:
         while (left_open := self._settle()) is not None:
             budget, why = left_open
             self._close_in(budget)
-            if isinstance(why, CloseCallError) and self._tie == _LONG_TIE and self._proven < self._aim:
+            if isinstance(why, CloseCallError) and self._tie == LONG_TIE and self._proven < self._aim:
+                if self._is_across_close_calls():
+                    return
                 raise why
             self._work *= _GROWTH
             if self._work > _SHORT_WORK or isinstance(why, CloseCallError):
-                self._tie = _LONG_TIE
+                self._tie = LONG_TIE
         if self._tie == TIE or self._is_counting:
             progress.bound = progress.total
 
@@ -73,6 +74,11 @@ class BudgetBisection:
     @property
     def _proven(self) -> float:
         return min(self._refuted.values(), default=math.inf)
+
+    def _is_across_close_calls(self) -> bool:
+        """Whether the bound is as near as the library's rounding lets it come."""
+        cost, total = self._request.cost, self._progress.total
+        return bool(self._is_fine.any()) and self._proven >= cost.short_of_close_calls(total, self._is_fine)
 
     def _settle(self) -> tuple[float, UndecidedError] | None:
         """Halve the budget after each find, and else ask for any improvement. Stop at a budget that is left open."""
@@ -88,12 +94,10 @@ class BudgetBisection:
     def _close_in(self, left_open: float) -> None:
         """Look for points above a budget that is left open, and for proofs below it, for as long as those come."""
         progress = self._progress
-        while not self._is_counting and progress.total - left_open > _LONG_TIE * progress.total:
+        while not self._is_counting and progress.total - left_open > LONG_TIE * progress.total:
             if not isinstance(self._ask((left_open + progress.total) / 2), Found):
                 break
-        while (
-            not self._is_counting and min(left_open, progress.total) - progress.bound > _LONG_TIE / 4 * progress.total
-        ):
+        while not self._is_counting and min(left_open, progress.total) - progress.bound > LONG_TIE / 4 * progress.total:
             if isinstance(self._ask((progress.bound + min(left_open, progress.total)) / 2), Unknown):
                 break
 
@@ -104,7 +108,8 @@ class BudgetBisection:
             query = Query(request.space, route, Budget(request, budget))
             answer = self._engine.solve(query, WorkLimit(self._deadline, self._work))
             if isinstance(answer, Found) and (progress.point is None or not self._is_in_doubt(answer.point, route)):
-                progress.offer(answer.point, request.cost.total(answer.point))
+                point = self._without_idle_changes(answer.point, route)
+                progress.offer(point, request.cost.total(point))
                 return answer
             if isinstance(answer, Refuted):
                 self._refuted[route] = budget
@@ -118,6 +123,16 @@ class BudgetBisection:
                 raise answer.why
         # More work may still help, unless all are close calls.
         return min(answers, key=lambda answer: isinstance(answer.why, CloseCallError)) if answers else Refuted()
+
+    def _without_idle_changes(self, point: Array, route: Route) -> Array:
+        """A bound on a bent number is too coarse to tell a tiny change from none."""
+        cost = self._request.cost
+        for j in [j for j in self._request.problem.model.bends if cost.changes(point)[j]]:
+            trial = np.where(np.arange(len(point)) == j, cost.origin, point)
+            is_allowed = inside(self._request.space, trial[None])[0] and self._request.permits(trial[None])[0]
+            if is_allowed and self._is_clear(trial, route):
+                point = trial
+        return point
 
     def _is_in_doubt(self, point: Array, route: Route) -> bool:
         """A number that moves finely stops short of the close calls, so that its point has a certificate."""

@@ -8,6 +8,7 @@ from sklearn.preprocessing import PowerTransformer
 
 import formalxai as fx
 from formalxai import checker
+from formalxai.certificates.reviewing import check_against
 from tests.networks.test_real_ranges import fitted, quantiles
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
         ((12,), "binary", {"dtype": np.float32}),
         ((6, 5, 4), "multiclass", {}),
         ((8, 6), "regression", {}),
-        ((8,), "multiclass", {"step": quantiles}),
+        pytest.param((8,), "multiclass", {"step": quantiles}, marks=pytest.mark.slow),
         pytest.param((6, 4), "binary", {"step": PowerTransformer}, marks=pytest.mark.slow),
     ],
 )
@@ -33,9 +34,9 @@ def test_every_kind_of_claim_is_certified_and_reviewed(hidden, task, options, se
     for claim in filter(lambda claim: claim is not None, claims):
         certificate = fx.certify(oracle, claim)
         assert certificate.verdict.startswith("PROVEN")
-    assert fx.check_certificate(certificate, model).startswith("PROVEN")
-    with pytest.raises(fx.CertificateError):
-        fx.check_certificate(certificate, fitted(hidden, task, seed + 1, width=3, **options)[0])
+    assert check_against(certificate.content, fx.import_model(model)).startswith("PROVEN")
+    with pytest.raises(checker.Rejected):
+        check_against(certificate.content, fx.import_model(fitted(hidden, task, seed + 1, width=3, **options)[0]))
 
 
 @pytest.fixture(scope="module")

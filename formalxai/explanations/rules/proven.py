@@ -40,6 +40,7 @@ class ProvenBox(InflatingBox):
         super().__init__(box_of(oracle.problem.instance, oracle.problem.free), oracle.problem.free)
         self.oracle, self.deadline, self.is_stuck = oracle, deadline, True
         self._n_undecided = 0
+        self._is_close: bool | None = None
         self._shuns_close_calls = self._has_shunned = False
 
     def digits(self, feature: int) -> int:
@@ -49,7 +50,7 @@ class ProvenBox(InflatingBox):
     def widen(self, feature: int) -> None:
         """A real bound would creep up to where rounding decides, which no certificate covers. It stops short."""
         is_real = feature not in self.space.listed and not self.space.integer[feature]
-        self._shuns_close_calls, self._has_shunned = is_real and not self.oracle.engine.comes_close(self.box), False
+        self._shuns_close_calls, self._has_shunned = is_real and not self._is_close_already(), False
         n_undecided = self._n_undecided
         super().widen(feature)
         self._shuns_close_calls = False
@@ -59,11 +60,20 @@ class ProvenBox(InflatingBox):
             self.is_stuck &= self._has_counterexamples_beyond(feature)
         self.is_stuck &= self._n_undecided == n_undecided
 
+    def _is_close_already(self) -> bool:
+        """A box that was proven clear stays so, though a proof of it as a whole would allow for more rounding."""
+        if self._is_close is not False:
+            self._is_close = self.oracle.engine.comes_close(self.box, self.deadline)
+        return bool(self._is_close)
+
     def accepts(self, wider: Space, added: Space) -> bool:
         self.deadline.check()
-        if self._shuns_close_calls and self.oracle.engine.comes_close(added):
+        is_close = self.oracle.engine.comes_close(added, self.deadline) if self._shuns_close_calls else None
+        if is_close:
             self._has_shunned = True
             return False
+        if is_close is False and self.oracle is self.oracle.engine:
+            return True
         return self._is_refuted(added) is False
 
     def plateaus(self, feature: int) -> tuple[Array, Array] | None:
