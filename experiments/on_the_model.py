@@ -31,7 +31,9 @@ def compare_scopes(name: str, count: int, seconds: float, seed: int, path: Path)
     """The first instances of Table 4. A column of whole numbers takes only those, as the paper's features do."""
     model, background, table, _ = prepared(name, False, seed, (path,))
     ends = zip(table.min(axis=0), table.max(axis=0), (table % 1 == 0).all(axis=0), strict=True)
-    domains = {j: (fx.Integer if is_whole else fx.Real)(low, high) for j, (low, high, is_whole) in enumerate(ends)}
+    domains: dict[Any, Any] = {
+        j: (fx.Integer if is_whole else fx.Real)(low, high) for j, (low, high, is_whole) in enumerate(ends)
+    }
     explainer = fx.NuShapExplainer(model, table, domains=domains, epsilon=_EPSILON, alpha=_ALPHA, time_limit=seconds)
     papers, lines = compared(name, model, background, table[:count], seed), []
     for row, on_sample, shap in zip(table[:count], papers.nushap, papers.shap, strict=True):

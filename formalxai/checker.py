@@ -239,7 +239,8 @@ def read_layers(network: dict[str, Any], n_margins: int) -> list[Layer]:
         bias, weights = list(map(number, entry["bias"])), [list(map(number, row)) for row in entry["weights"]]
         sizes = [[abs(number(size)) for size in row] for row in entry.get("sizes", weights)]
         layer = Layer(bias, [number(own, 0) for own in entry["slack"]], weights, sizes, number(entry["share"], 0))
-        fits = {len(row) for row in weights + sizes} == {len(layers[-1].bias)} and len(set(map(len, layer[:4]))) == 1
+        fits = {len(row) for row in weights + sizes} == {len(layers[-1].bias)}
+        fits &= len(bias) == len(layer.slack) == len(weights) == len(sizes)
         require(fits, "The layers of a network do not fit each other.")
         layers.append(layer)
     require(len(layers) > 1 and len(bias) == n_margins, "The last layer of a network must be its margins.")
@@ -1315,6 +1316,7 @@ class NetworkBounds:
             self.sizes.append(
                 [dot(map(abs, row), self.sizes[-1]) + abs(b) for row, b in zip(layer.weights, layer.bias, strict=True)]
             )
+        require(all(size < LARGEST / 2 for layer in self.sizes for size in layer), "A neuron could overflow.")
         self.own_share = 8 * (self.n_hidden + len(self.layers[-1].bias) + len(self.features) + 16) * 2.0**-53
 
     def ends(self, j: int, cells: int) -> tuple[float, ...]:
@@ -1389,7 +1391,6 @@ class NetworkBounds:
                     middle + reach + up[neuron],
                     part.switches.get(n_before + neuron, 0),
                 )
-                require(math.isfinite(low) and math.isfinite(high), "A neuron could overflow.")
                 found[-1].append((max(low, 0.0) if switch > 0 else low, min(high, 0.0) if switch < 0 else high, error))
             if any(low > high for low, high, _ in found[-1]):
                 return None
@@ -1454,7 +1455,7 @@ class NetworkBounds:
 
 
 def dot(one: Iterable[float], other: Iterable[float]) -> float:
-    return sum(map(mul, one, other))
+    return float(sum(map(mul, one, other)))
 
 
 def chord(low: float, high: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from formalxai.runtime.arrays import Array
+Array = np.ndarray[Any, Any]
 
 
 def can_reach(

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from formalxai.additive.cells import Cells, cells_of, first_best
+from formalxai.additive.cells import FeatureCells, cells_of, first_best
 from formalxai.additive.model import AdditiveModel, CellGaps
 from formalxai.additive.nearest import nearest_in_additive, search_by_cells
 from formalxai.data.domains import Space
@@ -118,7 +118,7 @@ class AdditiveEngine(LinearEngine):
     def _tightened(self, goals: Sequence[Goal]) -> Route:
         return tuple(self._tight.get(goal, goal) for goal in goals)
 
-    def _cells(self, region: Space, goals: Sequence[Goal], *, by_knots: bool = False) -> tuple[Cells, CellGaps]:
+    def _cells(self, region: Space, goals: Sequence[Goal], *, by_knots: bool = False) -> tuple[FeatureCells, CellGaps]:
         """No gap turns within one of these."""
         cells = cells_of(self.problem, region, region.inward)
         if self.problem.model.has_parabola.any():

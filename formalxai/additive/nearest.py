@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.additive.relaxation import Node, Relaxation, Solution
+from formalxai.additive.relaxation import CellRelaxation, Node, Solution
 from formalxai.data.domains import Space
 from formalxai.linear.knapsack import cheapest_point
 from formalxai.linear.nearest import ON_THE_BOUNDARY, clear_for_a_checker
@@ -31,7 +31,7 @@ _SLACKS_TO_CLEAR = 8  # twice the width of the close calls between two margins
 
 
 class _Way(NamedTuple):
-    relaxation: Relaxation
+    relaxation: CellRelaxation
     clear: Array  # what its rows need for a clear point
 
 
@@ -45,7 +45,7 @@ class _Branch(NamedTuple):
 def nearest_in_additive(request: Request, routes: list[Route], progress: Progress, deadline: Deadline) -> None:
     ways = []
     for route in routes:
-        relaxation, ends = Relaxation(request, route, request.space), np.array([goal[2:4] for goal in route]).T
+        relaxation, ends = CellRelaxation(request, route, request.space), np.array([goal[2:4] for goal in route]).T
         ways.append(_Way(relaxation, relaxation.needs_for(clear_for_a_checker(request.problem.model, *ends))))
     _NearestSearch(request, [way for way in ways if not way.relaxation.is_empty], progress, deadline).run()
     _check_far_ends(request, routes, progress)
@@ -255,7 +255,7 @@ class _NearestSearch:
 def search_by_cells(budget: Budget, route: Route, box: Space, deadline: Deadline, log: ProofLog | None) -> Search:
     """Depth-first branch and bound. Its duals are the multipliers of the proof, and its cells give the knots."""
     request, most, steps = budget.request, budget.most, log.steps if log else []
-    relaxation = Relaxation(request, route, box, by_knots=log is not None)
+    relaxation = CellRelaxation(request, route, box, by_knots=log is not None)
     slack = request.problem.model.slack_besides_share(request.problem.free, request.problem.schema)
     beyond = relaxation.needs_for(np.array([goal.low + _SLACKS_TO_CLEAR * slack for goal in route]))
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formalxai.additive.cells import MISSING, Cells, cells_of, first_best
+from formalxai.additive.cells import MISSING, FeatureCells, cells_of, first_best
 from formalxai.data.boxes import Sides
 from formalxai.data.domains import LARGEST, Space
 from formalxai.linear.column_generation import IN_RANGE, Part, Terms, solve_relaxation
@@ -54,7 +54,7 @@ class Node(NamedTuple):
         return ValueSet(feature, ((low, high),) if low <= high else (), bool(self.high[feature] == MISSING))
 
 
-class Table(NamedTuple):
+class CellTable(NamedTuple):
     """What the cells add to each *row*: the goals and, last, the cap on the changes, to which a change adds −1."""
 
     most: Array  # (cells, rows)
@@ -63,8 +63,8 @@ class Table(NamedTuple):
     prices: Array  # (cells, 2)
     is_flat: Array
 
-    def take(self, which: Array) -> "Table":
-        return Table(*(own[which] for own in self))
+    def take(self, which: Array) -> "CellTable":
+        return CellTable(*(own[which] for own in self))
 
 
 class Solution(NamedTuple):
@@ -86,7 +86,7 @@ class Solution(NamedTuple):
         return self.value > wanted or self.bound < _COARSE * self.value
 
 
-class Relaxation:
+class CellRelaxation:
     """The cells of a region for one route, which all nodes of a search share."""
 
     def __init__(self, request: Request, route: Route, region: Space, *, by_knots: bool = False) -> None:
@@ -116,13 +116,13 @@ class Relaxation:
     def _inward(self, features: Array, low: Array, high: Array) -> tuple[Array, Array]:
         return self._request.values.steps.of(features).inward(low, high)
 
-    def _table_of(self, cells: Cells) -> Table:
+    def _table_of(self, cells: FeatureCells) -> CellTable:
         model, cost, ends = self._request.problem.model, self._request.cost, cells.ends
         gaps = model.gaps_in(self._route, cells.feature, *ends, by_knots=self._by_knots)
         changes = -1.0 * cost.changed(cells.feature, ends[0])
         hoped, sure = (np.stack([np.column_stack([end, changes]) for end in own], axis=1) for own in gaps[1:3])
         prices = cost.prices(cells.feature, ends).T
-        return Table(np.column_stack([gaps.most, changes]), hoped, sure, prices, gaps.is_flat)
+        return CellTable(np.column_stack([gaps.most, changes]), hoped, sure, prices, gaps.is_flat)
 
     def cells_in(self, node: Node) -> Array:
         cells = self.cells
@@ -228,7 +228,7 @@ class Relaxation:
         if len(self.cells.low) + len(parts.low) > (_MOST_CELLS_OF_A_PROOF if self._by_knots else _MOST_CELLS):
             raise OutOfWorkError("The search has cut the model's curves into too many pieces. Narrow the request.")
         deadline.spend(_DIVIDING + (_ASKING + 100 * len(parts.low) if self._request.problem.model.bends else 0))
-        table = Table(*map(np.concatenate, zip(self._table.take(~is_divided), self._table_of(parts), strict=True)))
+        table = CellTable(*map(np.concatenate, zip(self._table.take(~is_divided), self._table_of(parts), strict=True)))
         self.cells, order = self.cells.take(~is_divided).joined(parts)
         self._table = table.take(order)
         return True

@@ -96,7 +96,7 @@ def search_rows(
 ) -> int:
     boxes.work[0], status = 0.0, PAUSED
     while status == PAUSED and boxes.work[0] <= microseconds:
-        if not boxes.queue.count[0]:
+        if not boxes.queue.n_waiting[0]:
             return EMPTY
         if not has_room(boxes):
             return FULL
@@ -195,7 +195,7 @@ def _go_to_middle(sums: SumTables, pieces: Pieces, boxes: Boxes, relaxed: Relaxa
 @inline
 def _decisive(election: Election, label: int) -> int:
     """With so many votes a class wins, whatever the others are."""
-    return election.k // 2 + np.int64(label > 0 or election.k % 2 == 1)
+    return election.k // 2 + (1 if label > 0 or election.k % 2 == 1 else 0)
 
 
 @inner

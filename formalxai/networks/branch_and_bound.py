@@ -53,7 +53,7 @@ def search_network(
 ) -> int:
     boxes.work[0], status = 0.0, PAUSED
     while status == PAUSED and boxes.work[0] <= microseconds:
-        if not boxes.queue.count[0]:
+        if not boxes.queue.n_waiting[0]:
             return EMPTY
         if not has_room(boxes):
             return FULL

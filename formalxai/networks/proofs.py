@@ -80,9 +80,9 @@ class LoggingSplitter(NetworkSplitter):
 
     def run(self, microseconds: float) -> int:
         for count in range(1, _VISITS_AT_ONCE + 1):
-            n_waiting, before = int(self.boxes.queue.count[0]), self._next_box()
+            n_waiting, before = int(self.boxes.queue.n_waiting[0]), self._next_box()
             if (status := super().run(0.0)) not in (EMPTY, FULL):
-                self._steps += self._what_was_done(before, int(self.boxes.queue.count[0]) - n_waiting + 1)
+                self._steps += self._what_was_done(before, int(self.boxes.queue.n_waiting[0]) - n_waiting + 1)
             self.boxes.work[0] = count * (self.boxes.work[0] + _WRITING)
             if status != PAUSED:
                 break

@@ -101,13 +101,10 @@ class Family(ABC, Generic[M]):
 
 
 def family_of(model: ImportedModel) -> Family[Any]:
-    """The adapter of the model's very class. That of a base would prove things about another model.
-
-    A family's package has it in `adapter.py`, which is imported only once one of its models is used.
-    """
+    """The adapter of the model's own package, in its `adapter.py`. That is imported only once such a model is used."""
     if type(model) not in Family.adapters:
         importlib.import_module("..adapter", type(model).__module__)
-    return Family.adapters[type(model)]
+    return next(Family.adapters[kind] for kind in type(model).__mro__ if kind in Family.adapters)
 
 
 def oracle_for(problem: Problem[Any], backend: str = "auto") -> ModelOracle[Any]:

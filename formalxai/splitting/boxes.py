@@ -33,12 +33,12 @@ class Spot(NamedTuple):
 
 @record
 class Queue(NamedTuple):
-    """A binary heap of boxes. The `slots` beyond its `count` are free."""
+    """A binary heap of boxes. The `slots` beyond `n_waiting` are free."""
 
     boxes: WordMatrix
     slots: Ints
     keys: Floats  # by slot; the highest comes first
-    count: Ints
+    n_waiting: Ints
     best_first_up_to: int
 
 
@@ -69,7 +69,7 @@ def new_boxes(pieces: Pieces, n_sums: int, n_notes: int, *, depth_first: bool) -
         boxes=np.empty((_FIRST_SLOTS, len(box)), np.uint64),
         slots=np.arange(_FIRST_SLOTS),
         keys=np.empty(_FIRST_SLOTS),
-        count=np.zeros(1, np.int64),
+        n_waiting=np.zeros(1, np.int64),
         best_first_up_to=0 if depth_first else _BEST_FIRST_BYTES // (box.nbytes + 16),
     )
     return Boxes(
@@ -113,7 +113,7 @@ def begin(sums: SumTables, pieces: Pieces, boxes: Boxes, is_second: Flags, notes
             boxes.movers[count] = j
             count += 1
             add_term(sums, j, sums.home_row[j], sums.home_number[j], -1.0, boxes.base)
-    boxes.n_movers[0], boxes.queue.count[0] = count, 0
+    boxes.n_movers[0], boxes.queue.n_waiting[0] = count, 0
     copy(pieces.low, boxes.low)
     copy(pieces.high, boxes.high)
     copy(notes, boxes.notes)
@@ -176,14 +176,14 @@ def beside(pieces: Pieces, feature: int, number: float, side: int) -> float:
 
 @inline
 def has_room(boxes: Boxes) -> bool:
-    return bool(boxes.queue.count[0] < len(boxes.queue.slots))
+    return bool(boxes.queue.n_waiting[0] < len(boxes.queue.slots))
 
 
 @inner
 def put_back(boxes: Boxes, key: float) -> None:
     """Let the box in hand wait. Going depth first, it comes before all others."""
     queue = boxes.queue
-    place, slots, keys = queue.count[0], queue.slots, queue.keys
+    place, slots, keys = queue.n_waiting[0], queue.slots, queue.keys
     if place > queue.best_first_up_to or (place and not queue.best_first_up_to):
         key = np.nextafter(keys[slots[0]], np.inf)
     slot = slots[place]
@@ -192,14 +192,14 @@ def put_back(boxes: Boxes, key: float) -> None:
     while place and keys[slots[(place - 1) // 2]] <= key:
         slots[place], place = slots[(place - 1) // 2], (place - 1) // 2
     slots[place] = slot
-    queue.count[0] += 1
+    queue.n_waiting[0] += 1
 
 
 @inner
 def take_next(boxes: Boxes) -> float:
     """Take the first box in hand, and return its key."""
     queue = boxes.queue
-    count, slots, keys = queue.count[0] - 1, queue.slots, queue.keys
+    count, slots, keys = queue.n_waiting[0] - 1, queue.slots, queue.keys
     taken, last, place = slots[0], slots[count], 0
     copy(queue.boxes[taken], boxes.box)
     while 2 * place + 1 < count:
@@ -209,7 +209,7 @@ def take_next(boxes: Boxes) -> float:
         if keys[slots[child]] <= keys[last]:
             break
         slots[place], place = slots[child], child
-    slots[place], slots[count], queue.count[0] = last, taken, count
+    slots[place], slots[count], queue.n_waiting[0] = last, taken, count
     return float(keys[taken])
 
 
@@ -223,7 +223,7 @@ def best_to_split(boxes: Boxes) -> int:
     for j in boxes.movers[: boxes.n_movers[0]]:
         n_ends = 0
         for k in range(boxes.first[j], boxes.stop[j]):
-            n_ends += np.int64(boxes.low[k] <= boxes.high[k]) + np.int64(boxes.low[k] < boxes.high[k])
+            n_ends += 2 if boxes.low[k] < boxes.high[k] else 1 if boxes.low[k] == boxes.high[k] else 0
         if n_ends > 1 and (best < 0 or boxes.scores[j] > boxes.scores[best]):
             best = j
     return best
@@ -250,7 +250,7 @@ def split(pieces: Pieces, boxes: Boxes, feature: int, key: float) -> None:
     first_above = beside(pieces, feature, np.nextafter(middle, np.inf), 1)
 
     for is_first in (False, True):
-        stored, count = boxes.queue.boxes[boxes.queue.slots[boxes.queue.count[0]]].view(np.float64), 0
+        stored, count = boxes.queue.boxes[boxes.queue.slots[boxes.queue.n_waiting[0]]].view(np.float64), 0
         put_back(boxes, key)
         lows, highs = stored[: len(low)], stored[len(low) :]
         for k in range(first, stop):

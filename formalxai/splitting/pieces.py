@@ -185,9 +185,11 @@ def _ranges_in(
             first = last = box.listed[j]
         else:
             first, last = model.pieces(j, box)
-            ends = _cell_ends(problem, j, low[j], high[j], steps.of(j), budget, knots) if j in model.bends else []
+            ends = (
+                _cell_ends(problem, j, low[j], high[j], steps.of(j), budget, knots) if j in model.bends else np.zeros(0)
+            )
             if budget is not None and not np.isnan(own[j]):
-                ends = [*ends, np.nextafter(own[j], -np.inf), own[j]]
+                ends = np.append(ends, [np.nextafter(own[j], -np.inf), own[j]])
             first, last = _cut(first, last, np.unique(ends), gaps.get(j, []))
             is_home = (first == own[j]) & (last == own[j])  # it need not lie on the steps
             first, last = np.where(is_home, own[j], steps.of(j).inward(first, last))

@@ -207,6 +207,11 @@ def forgeries():
             '"red", "green", "blue", "grey"', "3, 2, 1, 0", {"model.table": table(*["int64"] * 3, "category")}
         ),
         "The model has no class": certificate(edits={"claim.prediction.classes": ["never"]}),
+        "The layers of a network": network(edits={"model.network.layers.0.weights": [[1]]}),
+        "The last layer of a network": network(edits={"model.network.layers": []}),
+        "A network has no trees": network(edits={"model.trees": MODEL["trees"]}),
+        "A neuron is switched twice": network({"switch": 0}, {"switch": 0}, {}, {}, {}),
+        "A neuron could overflow": network(edits={"model.columns.0.terms.0.2.0": 1e38}),
         # These two are about limits, which the tests lower.
         "Counting the coalitions": certificate("nushap", {"claim.witnesses": CLAIMS["nushap"]["witnesses"] * 101}),
         "The certificate is larger": (certificate()[0] + b" " * 100_000, None),
@@ -262,6 +267,14 @@ BENT_PARABOLA = {"model.columns.0.knots": [[0, 0, 0], [2, 2, 2], [9, 9, 9]]}
 def along_parabola(power, bound, price):
     """From 2, the nearest point that gets "yes" is just above 4."""
     return along_line(power, bound, price, parabola(4, 6) | {"claim.point": [[0, 6]]})
+
+
+def network(*steps, top=7.5, edits=()):
+    """That no `a` gets "yes", where the margin is relu(a − 2) + relu(2 − a) − top. It is 7 − top at a = 9."""
+    last = {"weights": [[1, 1]], "bias": [-top], "share": 0, "slack": [0]}
+    model = {"model.columns.0.terms": [[*SLOPE[:2], {"0": 1, "1": -1}]], "model.intercept": {}}
+    model["model.network"] = {"bias": [-2, 2], "slack": 0, "layers": [last]}
+    return certificate(edits=LINE | model | {"claim.features": [], "claim.proof": proof(*steps or [{}])} | dict(edits))
 
 
 def _cancelling():
@@ -347,6 +360,11 @@ def near_misses():
             "",
             along_line(1, 5, 0, {"claim.proof": proof({"prices": [0, 9]})}),
         ),
+        ("max(c * max(z, 0.0) - own * z for", "max(0 for", network(top=6.9)),
+        ("for side in (-1, 1)]", "for side in (-1,)]", network({"switch": 0}, {}, top=6.9)),
+        ("layer.share * dot(row, outputs) +", "", network(edits={"model.network.layers.0.share": 0.1})),
+        ("own + sum(slacks) +", "own +", network(edits={"model.columns.0.slack": 0.1})),
+        ("+ slack + self.own_share * size", "+ slack", network(top=7 + 6e-13)),
         (
             "blocks.subtract(",
             "list(",

@@ -50,6 +50,8 @@ def test_the_near_misses_have_true_neighbours():
         forgeries.along_parabola(1, 1.99, 4),
         forgeries.along_parabola(2, 1.99, 1),
         forgeries.bent(forgeries.KNOTS),
+        forgeries.network(),
+        forgeries.network({"switch": 0}, {}, {}),
         certificate(edits=forgeries.parabola(0.2, 5.5, whole=True) | forgeries.NOWHERE),
         certificate(edits=forgeries.parabola(-0.1, 5.5) | forgeries.BENT_PARABOLA | forgeries.NOWHERE),
     ):

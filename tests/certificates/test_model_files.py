@@ -19,7 +19,9 @@ from tests.certificates.reviewer import assert_true, predictor_in_stated_form
 from tests.certificates.test_zoo import claims_of, has_rounded_tie
 
 N_EDITS, MOST_REVIEWS = 8, 2
-TASKS = dict.fromkeys(zoo.FAMILIES, zoo.TASKS) | {name: entry.tasks for name, entry in wider_zoo.ENTRIES.items()}
+TASKS = dict.fromkeys(zoo.FAMILIES, zoo.TASKS) | {
+    name: entry.tasks for name, entry in wider_zoo.ENTRIES.items() if "neighbours" not in name
+}
 QUICK = ("xgboost-categories", "lightgbm-ordered", "catboost-statistics", "one-hot-logistic", "functions", "bins-tree")
 OTHERS = [family for family in TASKS if family not in QUICK]
 

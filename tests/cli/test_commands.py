@@ -79,7 +79,7 @@ def test_compare(run, homes):
 
 
 def test_a_pickled_black_box(run, homes):
-    joblib.dump(KNeighborsClassifier(1).fit(homes.iloc[:, :2], homes.dear), "knn.joblib")
+    joblib.dump(KNeighborsClassifier(1, p=1).fit(homes.iloc[:, :2], homes.dear), "knn.joblib")
     assert "--allow-pickle" in run("explain homes.csv --model knn.joblib", status=1)
     assert "--scope sample" in run("explain homes.csv --model knn.joblib --allow-pickle", status=1)
     assert "on a sample" in run("explain homes.csv --model knn.joblib --allow-pickle --scope sample --budget 100")

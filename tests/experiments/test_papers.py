@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import formalxai as fx
-from experiments import boolean, explanation_game, fidelity, home, irrelevance, molecules, runner
+from experiments import boolean, explanation_game, fidelity, home, irrelevance, molecules, on_the_model, runner
 from experiments.datasets import locate
 from experiments.report import Report
 
@@ -64,6 +64,14 @@ def test_guided_samples_come_closest_to_the_model(papers_data, tmp_path):
     assert distance["guided 50,000"] <= 0.05 < distance["shap's samples"] < distance["the data set"]
     fidelity.report({"adult": result}, runner.Settings(papers_data), Report(tmp_path))
     assert (tmp_path / "fidelity.png").is_file()
+
+
+def test_the_papers_sample_is_held_against_the_model(papers_data, tmp_path):
+    result = on_the_model.compare_scopes("adult", 2, 30, 0, locate(papers_data, "adult"))
+    assert (result["rows"]["half_width"] <= 0.02).all()
+    assert result["rows"]["moved"].between(0, 1).all()
+    on_the_model.report({"adult": result}, runner.Settings(papers_data), Report(tmp_path))
+    assert "2 of 2" in (tmp_path / "model_scopes.csv").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

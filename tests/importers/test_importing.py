@@ -41,7 +41,7 @@ def predictions(model, case):
 @pytest.mark.parametrize(
     ("model", "named"),
     [
-        (KNeighborsClassifier(), "KNeighborsClassifier"),
+        (KNeighborsClassifier(metric="manhattan"), "KNeighborsClassifier.*manhattan"),
         (SVC(), "kernel 'rbf'"),
         (make_pipeline(PCA(), LogisticRegression()), "PCA"),
         (make_pipeline(FunctionTransformer(np.sin), LogisticRegression()), "FunctionTransformer"),

@@ -211,6 +211,6 @@ def test_users_of_other_families_import_none_of_this():
 import sys, formalxai as fx, formalxai.cli.inputs
 from sklearn.linear_model import LinearRegression
 fx.import_model(LinearRegression().fit([[0], [1]], [0, 1]))
-print({"torch", "onnx", "onnxruntime", "interpret", "formalxai.networks"} & set(sys.modules))
+print({"torch", "onnx", "onnxruntime", "interpret", "formalxai.networks", "formalxai.splitting"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -25,6 +25,7 @@ from formalxai.models import tracing, unwrapping
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = np.random.default_rng(0).integers(1, 4, size=(60, 3)).astype(float)
 Y = (X[:, 0] == X[:, 1]) + 1
+OF_SKLEARN = ("Trees", "Boosted", "Linear", "Naive", "Networks", "Neighbours")
 QUIET = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
 
 
@@ -38,8 +39,8 @@ def listed(*kinds):
 
 
 def test_the_table_lists_what_the_code_imports():
-    assert listed("Trees", "Boosted", "Linear", "Naive") == set(from_sklearn._IMPORTERS)
-    assert listed("Boosting") == set(importing.IMPORTERS) - {"sklearn", "imblearn"}
+    assert listed(*OF_SKLEARN) == set(from_sklearn._IMPORTERS)
+    assert listed("Boosting", "Additive") == set(importing.IMPORTERS) - {"sklearn", "imblearn"}
     assert listed("Committees") == set(meta_estimators.NAMES)
     movers = {*unwrapping.THRESHOLDS, unwrapping.CALIBRATION, unwrapping.TRANSFORMED_TARGET}
     assert listed("Wrappers") == movers | {"FrozenEstimator", "Pipeline"}
@@ -50,7 +51,7 @@ def test_the_table_lists_what_the_code_imports():
 def test_every_listed_model_of_scikit_learn_imports():
     small = {"n_estimators": 3, "max_iter": 3, "kernel": "linear", "cv": 2, "max_subpopulation": 20, "Cs": 2}
     for name, kind in all_estimators():
-        if name in listed("Trees", "Boosted", "Linear", "Naive"):
+        if name in listed(*OF_SKLEARN):
             model = kind()
             model.set_params(**{key: value for key, value in small.items() if key in model.get_params()})
             oracle = fx.model_oracle(model.fit(X, Y), X[0], data=X, similarity=fx.Similarity(prediction=0))

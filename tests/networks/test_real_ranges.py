@@ -78,7 +78,7 @@ def test_a_radius_over_many_features_is_decided_as_by_the_milp(hidden, seed):
         near, far = (radius, far) if holds else (near, radius)
 
 
-@pytest.mark.parametrize("step", [StandardScaler, PowerTransformer])
+@pytest.mark.parametrize("step", [StandardScaler, pytest.param(PowerTransformer, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("task", "cost"), [("binary", "l1"), ("multiclass", "l2"), ("regression", "l1")])
 def test_no_point_of_a_fine_grid_is_nearer_than_the_counterfactual(task, cost, step, seed):
     model, data, rng = fitted((8, 5), task, seed, width=3, step=step)

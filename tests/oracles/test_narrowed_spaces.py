@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings(
 TOLERANCE = 0.777
 DUMMIES = ["d_0", "d_1", "d_2"]
 ON_NUMBERS = ["tree", "forest-of-ties", "xgboost-zero-missing", "logistic"]
-ON_CATEGORIES = ["lightgbm-categories", "one-hot-logistic", "sparse-xgboost"]
+ON_CATEGORIES = ["lightgbm-categories", "one-hot-logistic", "sparse-xgboost", "one-hot-network"]
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def world_of(name, seed):
     return narrowed(make(name.removeprefix("grouped-"), task, seed), np.random.default_rng([seed, *name.encode()]))
 
 
-GROUPED = ["tree", "forest", "lightgbm-zero-missing", "scaled-logistic", "scaled-boosting"]
+GROUPED = ["tree", "forest", "lightgbm-zero-missing", "scaled-logistic", "scaled-boosting", "scaled-one-hot-network"]
 WORLDS = [*ON_NUMBERS, *ON_CATEGORIES, *(f"grouped-{family}" for family in GROUPED)]
 every_world = pytest.mark.parametrize("name", WORLDS)
 
@@ -147,7 +147,7 @@ every_world = pytest.mark.parametrize("name", WORLDS)
 def test_every_back_end_finds_the_sufficient_sets(name, seed):
     world = world_of(name, seed)
     expected, differs = world.sufficient, world.differs
-    for backend in ["search", "smt", "cvc5"] if "logistic" in name else ["search", "sat", "smt"]:
+    for backend in ["search", "smt", "cvc5"] if name.endswith(("logistic", "network")) else ["search", "sat", "smt"]:
         oracle = world.oracle(backend=backend)
         assert oracle.feature_names == tuple(world.features)
         assert {fixed for fixed in brute.subsets(4) if oracle.is_waxp(fixed)} == expected
@@ -159,7 +159,14 @@ def test_every_back_end_finds_the_sufficient_sets(name, seed):
 
 @pytest.mark.parametrize(
     ("family", "task"),
-    [("catboost-statistics", "multiclass"), ("quantiles-of-target", "regression"), ("bins-beside-slopes", "binary")],
+    [
+        ("neighbours", "multiclass"),
+        ("deep-network", "binary"),
+        ("ebm", "binary"),
+        ("catboost-statistics", "multiclass"),
+        ("quantiles-of-target", "regression"),
+        ("bins-beside-slopes", "binary"),
+    ],
 )
 def test_the_rarer_models_follow_too(family, task, seed):
     world = narrowed(plain_world(family, task, seed), np.random.default_rng(seed))

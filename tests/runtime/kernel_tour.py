@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 
 import formalxai as fx
 from formalxai.trees import engine
@@ -37,6 +39,14 @@ def answers():
                 fx.find_counterfactual(oracle).cost,
                 fx.find_rule(oracle).coverage,
             ]
+    network = MLPClassifier((5, 4), solver="lbfgs", tol=0.01, random_state=0).fit(data[list("abc")], three)
+    for name, model in {
+        "network": network,
+        "neighbours": KNeighborsClassifier(3).fit(data[list("abc")][:20], three[:20]),
+    }.items():
+        oracle = fx.model_oracle(model, data[list("abc")].iloc[[data.a.argmax()]], data=data[list("abc")])
+        nearest = fx.find_counterfactual(oracle, cost="l2", max_changes=2)
+        found[name] = [*fx.nushap(oracle, method="sampling", epsilon=0.2).values, nearest.cost]
     holes = data.mask(rng.random(data.shape) < 0.1)
     harder = fx.model_oracle(RandomForestClassifier(10, max_depth=4, random_state=0).fit(holes, two), row, data=holes)
     reason = fx.find_axp(harder)

@@ -103,7 +103,7 @@ class Draws:
 
 def joined(batches: list[DrawBatch]) -> DrawBatch:
     *arrays, bounding, proving, sizes = zip(*batches, strict=True)
-    return DrawBatch(*map(np.concatenate, arrays), sum(bounding), sum(proving), sizes[0])  # type: ignore[call-arg]
+    return DrawBatch._make([*map(np.concatenate, arrays), sum(bounding), sum(proving), sizes[0]])
 
 
 def in_parts(numbers: range, size: int) -> list[range]:
