@@ -57,11 +57,17 @@ SAVED = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean_result():
+    return []
+
+
 @pytest.mark.parametrize("way", SAVED)
-def test_the_result_is_that_of_the_clean_file(run, homes, way):
+def test_the_result_is_that_of_the_clean_file(run, homes, clean_result, way):
+    clean_result += [] if clean_result else [run(COMMAND.format("homes.csv"))]
     name, save = SAVED[way]
     save(homes)
-    assert run(COMMAND.format(name)) == run(COMMAND.format("homes.csv"))
+    assert [run(COMMAND.format(name))] == clean_result
 
 
 @pytest.mark.parametrize("way", ["gzip", "Parquet", "xlsx"])

@@ -108,7 +108,9 @@ def test_boosters_and_their_own_files(tmp_path, family, task):
                 fx.import_model(tmp_path / name)
 
 
-@pytest.mark.parametrize("family", zoo.FAMILIES)
+@pytest.mark.parametrize(
+    "family", [pytest.param(name, marks=[pytest.mark.slow] * (k % 3 > 0)) for k, name in enumerate(zoo.FAMILIES)]
+)
 def test_skops_files_load_as_they_are(tmp_path, family):
     case = zoo.case(family, "binary", 0)
     skops.io.dump(case.model, tmp_path / "model.skops")

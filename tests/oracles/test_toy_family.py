@@ -5,6 +5,7 @@ They have no margins, and their engine knows nothing of pipelines, groups, radii
 
 import itertools
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -102,18 +103,24 @@ SETTINGS = {
 YOUNG_PILOT = {"age": fx.Integer(0, 1), "job": fx.Categorical(["pilot"])}
 
 
+@cache
+def imported(name):
+    model, table, options = SETTINGS[name]()
+    return fx.import_model(model), table, options, model.predict(table)
+
+
 @pytest.fixture(params=itertools.product(SETTINGS, ["plain", "radius", "impossible"], [4, 30]), ids=str)
 def case(request):
     """An oracle, its options, and the truth: the points of its space, where each differs, and which change."""
     name, narrowing, row = request.param
-    model, table, options = SETTINGS[name]()
+    model, table, options, predictions = imported(name)
     options, is_in = options | {"domains": WHOLE}, np.ones(len(PEOPLE), bool)
     if narrowing == "radius":
         numbers, options["radius"] = PEOPLE[["age", "debt"]], 1.3
         is_in = ((numbers - numbers.iloc[row]).abs() <= 1.3 * numbers.std(ddof=0)).all(axis=1).to_numpy()
     elif narrowing == "impossible":
         is_in, options["impossible"] = ((PEOPLE.age > 1) | (PEOPLE.job != "pilot")).to_numpy(), [YOUNG_PILOT]
-    oracle, predictions = fx.model_oracle(model, table[row : row + 1], data=table, **options), model.predict(table)
+    oracle = fx.model_oracle(model, table[row : row + 1], data=table, **options)
     truth = PEOPLE[is_in].assign(prediction=predictions[is_in], changes=predictions[is_in] != predictions[row])
     return oracle, (model, table, options, row), truth
 
