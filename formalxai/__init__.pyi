@@ -58,5 +58,9 @@ from .runtime.errors import TimeLimitError as TimeLimitError
 from .runtime.errors import UndecidedError as UndecidedError
 from .runtime.errors import UnsupportedModelError as UnsupportedModelError
 from .trees.truth_table import TruthTable as TruthTable
+from .verification.result import Verification as Verification
+from .verification.verify import verify_equivalent as verify_equivalent
+from .verification.verify import verify_invariant as verify_invariant
+from .verification.verify import verify_monotone as verify_monotone
 
 __version__: str

@@ -9,10 +9,10 @@ A model adds up *margins*, over trees and a term for each column. An *outcome* (
 occur only where each of its *gaps*, a difference of two margins, is at least 0. A proof that it occurs nowhere in a
 *box* cuts the box into parts, and shows for each part that an upper bound on a gap is below 0. Every claim comes down
 to such proofs, and to points at which the model is evaluated in the same way. In a network, the terms add up to the
-first layer instead, and the margins are its last.
+first layer instead, and the margins are its last. A claim about the whole model is a proof about *pairs* of points.
 
 The parts, in order: 1. sets of values, 2. models and their readers, 3. the feature space, 4. rounding and outcomes,
-5. proofs, 6. claims, 7. the command. Part 2 has three readers, of which a reviewer needs one.
+5. proofs, 6. claims, 7. pairs, 8. the command. Part 2 has three readers, of which a reviewer needs one.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from dataclasses import dataclass, field
 from decimal import Context
 from fractions import Fraction
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from operator import add, itemgetter, mul, sub
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -1237,19 +1237,11 @@ class Refutation:
         """A term's part in that sum, as the coefficients of 1, b and b². A share makes what is negative less so."""
         if self.network is not None:
             return self.network.weighed(term.constants), self.network.weighed(term.slopes), Fraction(0)
-        constant = slope = square = Fraction(0)
-        for weight, gap in zip(weights, self.gaps, strict=True):
-            for margin, sign in ((gap.plus, 1), (gap.minus, -1)):
-                factor = weight * (sign - self.problem.share)
-                if margin in term.constants:
-                    constant += factor * Fraction(term.constants[margin])
-                if margin in term.slopes:
-                    slope += factor * Fraction(term.slopes[margin])
-                if margin in term.squares:
-                    height, centre = map(Fraction, term.squares[margin])
-                    constant += factor * height * centre**2
-                    slope, square = slope - 2 * factor * height * centre, square + factor * height
-        return constant, slope, square
+        sides = (((gap.plus, 1), (gap.minus, -1)) for gap in self.gaps)
+        share = self.problem.share
+        return parabola(
+            term, [(k, w * (sign - share)) for w, own in zip(weights, sides, strict=True) for k, sign in own]
+        )
 
     def peak(self, j: int, piece: Piece, of_cost: Fraction, of_change: Fraction) -> int:
         """The most of slope · x + square · x², less the price of moving to x. On each side of the instance that is a
@@ -1271,6 +1263,21 @@ class Refutation:
             return Fraction((slope + square * Fraction(x)) * Fraction(x) - price if slope or square else -price)
 
         return exact(max(map(net, {x for low, high in piece.values for x in (low, high, *inner) if low <= x <= high})))
+
+
+def parabola(term: Term, factors: Iterable[tuple[int, Fraction | int]]) -> tuple[Fraction, Fraction, Fraction]:
+    """What a term adds to a sum of margins with these factors, as the coefficients of 1, b and b²."""
+    constant = slope = square = Fraction(0)
+    for margin, factor in factors:
+        if margin in term.constants:
+            constant += factor * Fraction(term.constants[margin])
+        if margin in term.slopes:
+            slope += factor * Fraction(term.slopes[margin])
+        if margin in term.squares:
+            height, centre = map(Fraction, term.squares[margin])
+            constant += factor * height * centre**2
+            slope, square = slope - 2 * factor * height * centre, square + factor * height
+    return constant, slope, square
 
 
 def vertex(slope: Fraction | int, square: Fraction | int) -> list[Fraction]:
@@ -1489,6 +1496,9 @@ def rises(moves: Iterable[list[Corner]], sign: int, limits: list[tuple[int, int,
 # 6. Claims. Each function returns what it has established, in words.
 
 
+OF_ONE_INSTANCE = ("sufficient", "axp", "cxp", "rule", "counterfactual", "nushap")
+
+
 class Claims:
     """`kept` is the event that the prediction is similar to the instance's."""
 
@@ -1624,24 +1634,393 @@ def shapley(winning: list[frozenset[int]], changing: list[frozenset[int]], count
     return scores
 
 
-# 7. The command.
+# 7. Pairs. A *violation* is two points that differ in some features alone, or one point in two models, at which some
+# *needs* are all at least 0. Both *sides* are written as one sum of trees over numbered cells, in which each need is a
+# margin. A proof that there is no violation is then one of part 5.
+
+MOST_PAIRED_LEAVES = 3_000_000
+MOST_ROUNDINGS = 64  # a claim may pass over a difference of so many times our own bound on the rounding
+
+# A feature, the cells that go left, and two subtrees. Or a leaf: the most that it adds to each need, or None if no
+# pair is there.
+Branch: TypeAlias = "tuple[int, int, Branch, Branch] | list[int] | None"
 
 
-def verdict(certificate: dict[str, Any], model_text: str | None, settled: dict[str, Any]) -> str:
-    model = read_model(certificate["model"] | settled, model_text)
-    problem = Problem(model, certificate["space"], certificate["sets"])
-    claims, kind, space = Claims(problem, certificate["claim"]), certificate["claim"]["kind"], problem.space
-    require(kind in ("sufficient", "axp", "cxp", "rule", "counterfactual", "nushap"), "This kind of claim is unknown.")
-    lines = ["PROVEN", *getattr(claims, kind)(), "", f"The instance, whose prediction is {claims.kept.words}:"]
-    for feature, own in zip(space.features, space.instance, strict=True):
-        still_fixed = f" (it counts as fixed while {feature.condition(feature.near)})" if feature.near != own else ""
-        lines.append(f"  {feature.condition(own)}{still_fixed}")
+class Need(NamedTuple):
+    """That a gap of one side may be at least 0 in the library's arithmetic. Or, with a gap of each side, that
+    Σ factor · gap + offset is at least 0 in exact arithmetic."""
+
+    gaps: dict[int, Gap]  # by side
+    factors: tuple[int, int] = (1, 1)
+    offset: int = 0
+
+
+def violations(sides: list[Problem], claim: dict[str, Any], direction: int) -> list[list[Need]]:
+    """The ways in which a claim can fail. With a `direction` of 1 or -1, the second point has more of one feature, and
+    the output should not fall, or not rise. The last need of each way is the difference, if the claim has one."""
+    models, rounding = [side.model for side in sides], claim["rounding"]
+    allowed = Fraction(number(claim.get("tolerance", 0), 0)) + Fraction(number(rounding or 0, 0))
+    signs = [direction] if direction else [1] if sides[0] is sides[1] else [1, -1]  # one model's sides can swap
+
+    def margin(side: int, label: Any) -> int:
+        return 0 if label is None else (models[side].classes or []).index(label)
+
+    if "columns" in claim:
+        ratio = models[1].scale / models[0].scale
+        offset, found = exact(-allowed / models[0].scale * ratio.denominator), []
+        for label in labels(claim["columns"]) if claim["columns"] != [None] else [None]:
+            one, other = (margin(side, label) - (label is not None and models[side].n_margins == 1) for side in (0, 1))
+            require(NO_MARGIN not in (one, other), "The first of two classes has no margin.")
+            rises, falls = (
+                (Gap(one, NO_MARGIN, 0), Gap(NO_MARGIN, other, 0)),
+                (Gap(NO_MARGIN, one, 0), Gap(other, NO_MARGIN, 0)),
+            )
+            gaps = ({0: own[0], 1: own[1]} for own in (rises if sign > 0 else falls for sign in signs))
+            found += [[Need(own, (ratio.denominator, ratio.numerator), offset)] for own in gaps]
+        return found
+
+    classes = labels(claim["classes"])
+    require(all(set(model.classes or ()) == set(classes) for model in models), "These are not the model's classes.")
+
+    def contest(side: int, label: Any, rival: Any) -> Gap:
+        return sides[side].rounding.contest(margin(side, label), margin(side, rival))
+
+    def way(one: Any, other: Any) -> list[Need]:
+        ends = ((side, label, rival) for side, label in enumerate((one, other)) for rival in classes if rival != label)
+        needs = [Need({end[0]: contest(*end)}) for end in ends]
+        moved = Need({0: contest(0, one, other), 1: contest(1, other, one)}, offset=exact(-allowed))
+        return needs if rounding is None else [*needs, moved]
+
+    return [way(*(high, low)[::sign]) for low, high in combinations(classes, 2) for sign in signs]
+
+
+class Pair:
+    """The features of both sides, cut into cells. A `changed` feature has a copy for the second side, after the others.
+
+    A category is one cell, in the order of the space's list. If it `is_ordered`, the copy's cell is the later one.
+    """
+
+    def __init__(self, sides: list[Problem], section: Any, changed: list[int], is_ordered: bool, cuts: Any) -> None:
+        self.sides, self.changed, self.is_ordered, count = sides, changed, is_ordered, len(sides[0].features)
+        self.places = [list(range(count)), [count + changed.index(j) if j in changed else j for j in range(count)]]
+        self.ranges: list[list[Values]] = [[], []]  # by side and feature, the cells in that side's codes
+        self.cells: list[Cells | None] = []  # None for categories
+        for j, entry in enumerate(section["features"]):
+            features = [side.features[j] for side in sides]
+            if any(feature.codes is not None for feature in features):
+                items = labels([item for item in entry["values"] if item is not None]) + [None] * (
+                    None in entry["values"]
+                )
+                self.cells.append(None)
+                for ranges, feature in zip(self.ranges, features, strict=True):
+                    ranges.append(tuple((feature.read_value(item),) * 2 for item in items))
+                continue
+            require(features[0].bits == features[1].bits, "The two models are given different floats.")
+            sets = [side.cells[j].ranges for side in sides] + [term.values for own in features for term in own.terms]
+            sets += [box[j] for side in sides for box in side.space.impossible]
+            self.cells.append(cells := Cells(features[0], sets + [features[0].read(own) for k, own in cuts if k == j]))
+            for ranges in self.ranges:
+                ranges.append(cells.ranges)
+        self.features = [*range(count), *changed]  # by place
+        self.whole = [(1 << len(self.ranges[0][j])) - 1 for j in self.features]
+        self.tests = [
+            [(places[j], self.cells_in(k, j, side.cells[j].values(left))) for j, left in side.tests]
+            for k, (side, places) in enumerate(zip(sides, self.places, strict=True))
+        ]
+
+    def cells_in(self, side: int, j: int, values: Values) -> int:
+        if (cells := self.cells[j]) is not None:
+            return cells.of(values)
+        return sum(1 << k for k, cell in enumerate(self.ranges[side][j]) if overlap(values, (cell,)))
+
+    def has_missing(self, j: int) -> bool:
+        """Whether a feature's last cell is its missing value."""
+        return self.ranges[0][j][-1][0] == MISSING
+
+    def adds(self, side: int, leaf: Addends, needs: list[Need]) -> list[int]:
+        def to(need: Need) -> int:
+            if (gap := need.gaps.get(side)) is None or len(need.gaps) == 1:
+                return 0 if gap is None else self.sides[side].rounding.most(leaf, gap)
+            return need.factors[side] * (exact(leaf.get(gap.plus, 0.0)) - exact(leaf.get(gap.minus, 0.0)))
+
+        return list(map(to, needs))
+
+    def constants(self, needs: list[Need]) -> list[int]:
+        """The needs' offsets, and what the intercepts add."""
+        totals = [need.offset for need in needs]
+        for k, side in enumerate(self.sides):
+            (intercept,) = side.model.trees[-1]
+            rounded = (need.gaps[k].offset + side.slack if [*need.gaps] == [k] else 0 for need in needs)
+            totals = list(map(sum, zip(totals, rounded, self.adds(k, dict(intercept), needs), strict=True)))  # type: ignore[arg-type]
+        return totals
+
+    def trees(self, needs: list[Need], is_grafted: bool, most_leaves: int = MOST_PAIRED_LEAVES) -> Iterator[Branch]:
+        """Their sum is at least the needs, less the constants. Where `is_grafted`, a tree of the first side has its
+        twin of the second at each leaf. So what both sides have in common cancels there."""
+        self.room = most_leaves
+        twins = defaultdict[Any, list[list[tuple[int, list[Node]]]]](list)
+        for k, side in enumerate(self.sides):
+            margins = {margin for need in needs for margin in need.gaps.get(k, ())[:2]}
+            for nodes in (
+                own for own, to in zip(side.model.trees[:-1], side.model.margins_of, strict=False) if to & margins
+            ):
+                tests = (self.tests[k][node[0]] + node[1:] if isinstance(node, tuple) else None for node in nodes)
+                alike = twins[id(nodes) if side is self.sides[1 - k] else tuple(tests)]
+                if is_grafted and k == 1 and alike and len(alike[0]) == 1 and alike[0][0][0] == 0:
+                    alike.append([*alike.pop(0), (k, nodes)])
+                else:
+                    alike.append([(k, nodes)])
+        for group in (group for alike in twins.values() for group in alike):
+            valued = [
+                (k, [self.adds(k, own, needs) if isinstance(own, dict) else own for own in nodes]) for k, nodes in group
+            ]
+            yield self.grafted(valued, 0, self.whole.copy(), [0] * len(needs))
+        for j in range(len(self.cells)):
+            if any(side.features[j].terms for side in self.sides):
+                for sides in [[0], [1]] if j in self.changed else [[0, 1]]:
+                    steps = [[self.peak(j, k, sides, need) for need in needs] for k in range(len(self.ranges[0][j]))]
+                    yield staircase(self.places[sides[0]][j], steps, 0, len(steps))
+        for k, side in enumerate(self.sides):
+            for box in side.space.impossible:
+                inside: Branch = None
+                for j, values in enumerate(box):
+                    if (cells := self.cells_in(k, j, values)) != self.whole[j]:
+                        inside = (self.places[k][j], cells, inside, [0] * len(needs))
+                yield inside
+        if self.is_ordered:
+            yield self.order(needs, 0, len(self.ranges[0][self.changed[0]]))
+
+    def grafted(self, trees: list[tuple[int, list[Any]]], at: int, box: list[int], adds: list[int]) -> Branch:
+        """Within a box, the first of some trees from one node on, with the others at each of its leaves."""
+        side, nodes = trees[0]
+        while isinstance(node := nodes[at], tuple):
+            j, left = self.tests[side][node[0]]
+            cells = box[j]
+            if self.is_ordered and j == len(self.cells):  # the copy is not before the first cell of its feature
+                first = box[self.changed[0]]
+                cells &= -(first & -first)
+            if cells & left and cells & ~left:
+                before, branches = box[j], []
+                for box[j], child in ((cells & left, node[1]), (cells & ~left, node[2])):
+                    branches.append(self.grafted(trees, child, box, adds))
+                box[j] = before
+                return fork(j, left, *branches)
+            at = node[1] if cells & left else node[2]
+        if trees[1:]:
+            return self.grafted(trees[1:], 0, box, node)
+        self.room -= 1
+        require(self.room >= 0, "The pairs of leaves are too many.")
+        return list(map(add, adds, node))
+
+    def curve(self, j: int, cell: int, side: int, need: Need) -> tuple[tuple[Fraction, ...], tuple[float, float]]:
+        """What a side's term adds to a need on one cell, as a parabola in b, and the ends of b."""
+        feature, ends, gap = self.sides[side].features[j], self.ranges[side][j][cell], need.gaps.get(side)
+        term = next((own for own in feature.terms if overlap(own.values, (ends,))), None)
+        if term is None or gap is None:
+            return (Fraction(0),) * 3, ends
+        share, factor = self.sides[side].share if len(need.gaps) == 1 else 0, need.factors[side]
+        own = parabola(term, [(gap.plus, factor * (1 - share)), (gap.minus, factor * (-1 - share))])
+        return own, feature.column.bent(*ends) if any(own[1:]) else ends
+
+    def peak(self, j: int, cell: int, sides: list[int], need: Need) -> int:
+        """The most that the terms of some sides add to a need on one cell. Where they meet the same b, they cancel."""
+        curves = [self.curve(j, cell, side, need) for side in sides]
+        is_plain = self.cells[j] is not None and not any(side.features[j].column.knots for side in self.sides)
+        if len(curves) == 2 and (is_plain or (self.sides[0] is self.sides[1] and len(need.gaps) == 2)):
+            ends = curves[0][1] if any(curves[0][0][1:]) else curves[1][1]
+            curves = [(tuple(map(add, curves[0][0], curves[1][0])), ends)]
+        total = Fraction(0)
+        for (constant, slope, square), (low, high) in curves:
+            places = [Fraction(low), Fraction(high), *(b for b in vertex(slope, square) if low < b < high)]
+            total += constant + max((slope + square * b) * b for b in places)
+        return exact(total)
+
+    def order(self, needs: list[Need], start: int, stop: int) -> Branch:
+        """The tree that leaves only pairs in order, of those in a run of cells. A missing value has no order.
+
+        Two values of one cell differ in the last need only by their term. If that never falls, they are no violation.
+        """
+        j, copy, nothing = self.changed[0], len(self.cells), [0] * len(needs)
+        if stop - start == 1:
+            (_, slope, square), ends = self.curve(j, start, 0, needs[-1])
+            low, high = self.ranges[0][j][start]
+            may_fall = len(needs[-1].gaps) < 2 or min(slope + 2 * square * Fraction(b) for b in ends) < 0
+            return nothing if low < high and may_fall else None
+        if self.has_missing(j) and stop == len(self.ranges[0][j]):
+            numbers = (1 << stop - 1) - 1
+            return fork(j, numbers, fork(copy, numbers, self.order(needs, start, stop - 1), None), None)
+        middle = (start + stop) // 2
+        before = (1 << middle) - 1
+        lower, upper = self.order(needs, start, middle), self.order(needs, middle, stop)
+        return fork(j, before, fork(copy, before, lower, nothing), fork(copy, before, None, upper))
+
+    def problem(self, trees: list[Branch], constants: list[int], sets: Any) -> Problem:
+        """The trees as a model, whose values are the cells' numbers. Where no pair is, any value is sound. That is one
+        which nothing makes up for."""
+        model = Model([Column(None) for _ in self.features], len(constants), "identity", 53, [])
+        tests: dict[tuple[int, int], int] = {}
+        self.nowhere = nowhere = dict[int, Any]()
+
+        def write(branch: Branch, nodes: list[Any]) -> int:
+            nodes.append(dict(enumerate(branch)) if isinstance(branch, list) else nowhere)
+            at = len(nodes) - 1
+            if isinstance(branch, tuple):
+                nodes[at] = (tests.setdefault(branch[:2], len(tests)), write(branch[2], nodes), write(branch[3], nodes))
+            return at
+
+        written: list[list[Any]] = [[] for _ in range(len(trees) + 1)]
+        for branch, nodes in zip([*trees, constants], written, strict=True):
+            write(branch, nodes)
+        for k in range(len(constants)):
+            highest = (max(own.get(k, 0) for own in nodes if isinstance(own, dict)) for nodes in written)
+            nowhere[k] = -2 * sum(map(abs, highest)) - ONE
+        features = []
+        for place, j in enumerate(self.features):
+            items = [None if low == MISSING else [low, high] for low, high in self.numbers_of(j, self.whole[j])]
+            features.append(
+                {"name": str(place), "column": place, "whole": True, "values": items, "instance": items[0] and 0}
+            )
+        model.tests = [(place, self.numbers_of(self.features[place], left)) for place, left in tests]
+        problem = Problem(model, {"features": features, "impossible": []}, sets)
+        model.trees, model.margins_of = written, [set(range(len(constants)))] * len(written)
+        problem.rounding = NoRounding(Model([], 0, "identity", 53, []))
+        return problem
+
+    def numbers_of(self, j: int, cells: int) -> Values:
+        """A set of cells by their numbers. The missing value keeps its own."""
+        last = len(self.ranges[0][j]) - self.has_missing(j)
+        runs = re.finditer("1+", f"{cells & ((1 << last) - 1):b}"[::-1])
+        return tuple((float(run.start()), run.end() - 1.0) for run in runs) + ONLY_MISSING * (cells >> last & 1)
+
+
+class NoRounding(Rounding):
+    """The leaves of a pair are in our own unit, and allow for the library's rounding already."""
+
+    def most(self, addends: Addends, gap: Gap) -> int:
+        return int(addends[gap.plus])
+
+
+def fork(feature: int, left: int, one: Branch, other: Branch) -> Branch:
+    return one if not isinstance(one, tuple) and one == other else (feature, left, one, other)
+
+
+def staircase(feature: int, steps: list[list[int]], start: int, stop: int) -> Branch:
+    """A tree with a leaf for each cell of a run."""
+    if stop - start == 1:
+        return steps[start]
+    middle = (start + stop) // 2
+    return fork(
+        feature, (1 << middle) - 1, staircase(feature, steps, start, middle), staircase(feature, steps, middle, stop)
+    )
+
+
+def rounding_of(problem: Problem) -> Fraction:
+    """A bound on how far one of the library's margins is from the exact one, anywhere in the space."""
+    leaves = (
+        [abs(x) for node in nodes if isinstance(node, dict) for x in node.values()] for nodes in problem.model.trees
+    )
+    size = 1 + sum(Fraction(max(own, default=0)) for own in leaves)
+    for feature in problem.features:
+        b = feature.largest(-1, feature.column) if feature.terms else 0
+        parts = [
+            [*map(abs, t.constants.values()), *(abs(slope) * b for slope in t.slopes.values())] for t in feature.terms
+        ]
+        parts += [
+            [abs(square) * (b + abs(centre)) ** 2 for square, centre in t.squares.values()] for t in feature.terms
+        ]
+        size += 2 * Fraction(max((x for own in parts for x in own), default=0))
+    return max(problem.share, problem.rounding.share) * size + Fraction(problem.slack, ONE)
+
+
+def no_violation(sides: list[Problem], section: Any, claim: dict[str, Any]) -> list[str]:
+    """The claims "invariant", "monotone" and "equivalent"."""
+    space, kind, is_number = sides[0].space, claim["kind"], "columns" in claim
+    named = {key: sorted({position(j, len(space.features)) for j in claim.get(key, [])}) for key in DIRECTIONS}
+    moves = [([j], sign) for key, sign in DIRECTIONS.items() for j in named[key] if sign]
+    moves = moves if kind == "monotone" else [(named["features"] if kind == "invariant" else [], 0)]
+    require(not any(side.model.layers for side in sides), "A network has no pairs.")
+    most = MOST_ROUNDINGS * sum(rounding_of(side) * (side.model.scale if is_number else 1) for side in sides)
+    require(is_number or "tolerance" not in claim, "A class has no tolerance.")
+    require(number(claim["rounding"] or 0) <= most, "The claim passes over more than rounding explains.")
+    ways = [(changed, sign, needs) for changed, sign in moves for needs in violations(sides, claim, sign)]
+    require(len(claim["proofs"]) == len(ways), "There must be a proof for each way in which the claim can fail.")
+    for (changed, sign, needs), proof in zip(ways, claim["proofs"], strict=False):
+        pair = Pair(sides, section, changed, sign != 0, proof["cuts"])
+        used = [needs[position(k, len(needs))] for k in proof["needs"]]
+        problem = pair.problem(list(pair.trees(used, proof["grafted"] is True)), pair.constants(used), proof["sets"])
+        Refutation(problem, problem.space.whole, [Gap(k, NO_MARGIN, 0) for k in range(len(used))], None).replay(
+            proof["steps"]
+        )
+
+    model, rounding = sides[0].model, shown(float(claim["rounding"] or 0))
+    if is_number:
+        what = "the margin" if model.classes or model.link != "identity" else "the prediction"
+        what += "" if model.scale == 1 or what == "the prediction" else f" (over {shown(float(1 / model.scale))})"
+        what += "" if claim["columns"] == [None] else f" of each of the classes {claim['columns']!r}"
+        by = f" by more than {shown(float(claim.get('tolerance', 0)))}"
+        but = "That is in exact arithmetic" + (
+            f", and {rounding} more is left for rounding." if claim["rounding"] else "."
+        )
+    else:
+        what, by = "the class", f", in the order {claim['classes']!r}" if kind == "monotone" else ""
+        but = f"That leaves out, as rounding, a change of at most {rounding} in the lead of one class over the other."
+    lines = {
+        "invariant": [f"Changing the features {space.names(named['features'])} alone never changes {what}{by}."],
+        "equivalent": [f"The two models never differ in {what}{by}."],
+        "monotone": [
+            f"Raising {space.features[j].name!r} alone never {'lowers' if sign > 0 else 'raises'} {what}{by}."
+            + ("" if space.features[j].codes is None else f" Its order is {section['features'][j]['values']!r}.")
+            for changed, sign in moves
+            for j in changed
+        ],
+    }[kind]
+    return (
+        lines
+        + [but] * (is_number or claim["rounding"] is not None)
+        + ["A missing value has no order."] * (kind == "monotone")
+    )
+
+
+DIRECTIONS = {"features": 0, "increasing": 1, "decreasing": -1}
+
+
+# 8. The command.
+
+
+class Given(NamedTuple):
+    """A model's file, if the reviewer has brought it, and what they know that such a file leaves out."""
+
+    content: bytes | None = None
+    settled: dict[str, Any] | None = None
+
+
+def verdict(certificate: dict[str, Any], given: dict[str, Given]) -> str:
+    claim, kind = certificate["claim"], certificate["claim"]["kind"]
+    require(kind in (*OF_ONE_INSTANCE, "invariant", "monotone", "equivalent"), "This kind of claim is unknown.")
+    require(kind == "equivalent" or given["other"].content is None, "This claim is about one model, not two.")
+    sides, notes = [], []
+    for key in ("model", "other")[: 1 + (kind == "equivalent")]:
+        content, settled = given[key].content, given[key].settled or {}
+        model = read_model(certificate[key] | settled, None if content is None else decoded(content))
+        sides.append(Problem(model, certificate["space"], certificate["sets"]))
+        own = model.notes + [words for name, words in model.assumptions.items() if name not in settled]
+        notes += ["", "The model:" if key == "model" else "The other model:", *(f"  {note}" for note in own)]
+    space = sides[0].space
+    if kind in OF_ONE_INSTANCE:
+        claims = Claims(sides[0], claim)
+        lines = ["PROVEN", *getattr(claims, kind)(), "", f"The instance, whose prediction is {claims.kept.words}:"]
+        for feature, value in zip(space.features, space.instance, strict=True):
+            still_fixed = (
+                f" (it counts as fixed while {feature.condition(feature.near)})" if feature.near != value else ""
+            )
+            lines.append(f"  {feature.condition(value)}{still_fixed}")
+    else:
+        lines = ["PROVEN", *no_violation([sides[0], sides[-1]], certificate["space"], claim)]
     lines += ["", f"The space is every combination of these, {space.precision()}:"]
     for feature in space.features:
         lines.append(f"  {feature.condition(feature.values)} ({feature.place})")
     lines += [f"  except where {space.conditions(box, space.whole)}" for box in space.impossible]
-    notes = model.notes + [words for key, words in model.assumptions.items() if key not in settled]
-    return "\n".join([*lines, "", "The model:", *(f"  {note}" for note in notes)])
+    return "\n".join(lines + notes)
 
 
 @contextmanager
@@ -1668,13 +2047,15 @@ def decoded(model: bytes) -> str:
     return model.decode("utf-8-sig", "replace")
 
 
-def check(certificate: bytes, model: bytes | None = None, settled: dict[str, Any] | None = None) -> str:
+def check(
+    certificate: bytes, model: bytes | None = None, settled: dict[str, Any] | None = None, other: Given | None = None
+) -> str:
     """What a certificate proves about a model, in words. Raise `Rejected` if it does not prove its claim.
 
     A caller who has the estimator knows what its file leaves out. That is `settled`, and overrules the certificate.
     """
     with rejecting_malformed():
-        return verdict(parsed(certificate), None if model is None else decoded(model), settled or {})
+        return verdict(parsed(certificate), {"model": Given(model, settled), "other": other or Given()})
 
 
 def read_certificate(path: Path) -> bytes:
@@ -1686,9 +2067,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Check a certificate of formalxai. The status is 0 only if it holds.")
     parser.add_argument("proof", type=Path, help="the certificate")
     parser.add_argument("--model", type=Path, help="XGBoost's JSON or LightGBM's text")
+    parser.add_argument("--other", type=Path, help="the same for the second model of an equivalence")
     arguments = parser.parse_args()
     try:
-        text = check(read_certificate(arguments.proof), arguments.model and arguments.model.read_bytes())
+        model, other = (path and path.read_bytes() for path in (arguments.model, arguments.other))
+        text = check(read_certificate(arguments.proof), model, other=Given(other))
     except (Rejected, OSError) as error:
         print(f"REJECTED: {error}", file=sys.stderr)
         return 1

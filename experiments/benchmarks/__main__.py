@@ -22,6 +22,7 @@ from experiments.benchmarks import (
     sample,
     sampler,
     startup,
+    verification,
 )
 from experiments.benchmarks.measuring import Target
 from experiments.datasets import Unavailable
@@ -45,6 +46,7 @@ BENCHMARKS = {
         rules,
         counterfactuals,
         certificates,
+        verification,
     )
 }
 

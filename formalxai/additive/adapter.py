@@ -51,6 +51,10 @@ class AdditiveModels(LinearModels, model=AdditiveModel):
                 term.append({margin: [square, centres.get(margin, 0.0)] for margin, square in squares.items()})
         return form | {"share": own.share} if own.is_gaussian else form
 
+    def telling_values(self, model: LinearModel, feature: int, space: Space, seen: Array) -> Array | None:
+        is_curved = cast(AdditiveModel, model).has_parabola[feature]
+        return None if is_curved else super().telling_values(model, feature, space, seen)
+
     def pairwise(self, model: LinearModel, margin: int, rows: Array, references: Array) -> Scores:
         """With the numbers bent once and for all, the steps are asked twice, and not twice for each feature."""
         straight = replace(model, bends={}, stairs={})

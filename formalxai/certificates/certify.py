@@ -10,13 +10,13 @@ from formalxai import checker
 from formalxai.attribution.result import Attribution
 from formalxai.certificates import claims, counterfactual_claims
 from formalxai.certificates.evidence import CounterexampleError, Evidence
-from formalxai.certificates.statement import Certificate, Statement
+from formalxai.certificates.statement import Certifiable, Certificate, Statement
 from formalxai.data.domains import Space
 from formalxai.data.schema import Schema
 from formalxai.explanations.counterfactual import Counterfactual
 from formalxai.explanations.feature_sets import FeatureSet
 from formalxai.explanations.rules.rule import Rule
-from formalxai.oracles.base import Oracle, takes_oracle
+from formalxai.oracles.base import Oracle, check_oracle
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import on_model
 from formalxai.oracles.problem import Problem
@@ -35,8 +35,7 @@ class Plan(NamedTuple):
     has_target: bool = False  # then the claim does not depend on which predictions are similar
 
 
-@takes_oracle
-def certify(oracle: Oracle, claim: Any, *, time_limit: float | None = 60) -> Certificate:
+def certify(oracle: Oracle | Certifiable, claim: Any = None, *, time_limit: float | None = 60) -> Certificate:
     """A proof of a claim that anyone can check, with one file of plain Python and without trusting this package.
 
     The proof is a tree of cuts through the feature space, with a bound for each part that the checker recomputes
@@ -45,8 +44,9 @@ def certify(oracle: Oracle, claim: Any, *, time_limit: float | None = 60) -> Cer
 
     Parameters
     ----------
-    oracle : Oracle
-        From `fx.model_oracle`, with any back end.
+    oracle : Oracle or Verification
+        From `fx.model_oracle`, with any back end. A verification takes no `claim`: its own is that the property holds,
+        or else its bound on the largest change.
     claim : object
         What is to be proven about the oracle's instance. A list of names or positions claims that those features are
         sufficient. The results of `fx.find_axp` and `fx.find_cxp` claim minimality too. A proven `fx.Rule` claims that
@@ -75,6 +75,11 @@ def certify(oracle: Oracle, claim: Any, *, time_limit: float | None = 60) -> Cer
     ['PROVEN', "The features {'x0'} are sufficient."]
     """
     deadline = Deadline(time_limit)
+    if isinstance(oracle, Certifiable):
+        if claim is not None:
+            raise InputError("A verification is its own claim. Pass it alone.")
+        return oracle._certificate(deadline)
+    check_oracle(oracle)
     oracle = counterfactual_claims.oracle_of_claim(oracle, claim)
     if (reasoner := on_model(oracle)) is None:
         raise InputError(

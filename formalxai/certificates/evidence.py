@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -142,7 +142,17 @@ def _gaps_against(event: Event, outcome: checker.Outcome, model: checker.Model) 
     return [k for k in every if any(own[k].plus == own[k].minus for own in event.inside)]
 
 
-def written_steps(log: ProofLog, box: Box, statement: Statement) -> Iterator[int | dict[str, Any]]:
+class Sets(Protocol):
+    """What gives a proof's sets of values their names."""
+
+    read: checker.Problem
+
+    def name_set(self, values: ValueSet) -> int: ...
+
+    def values_of(self, values: ValueSet) -> checker.Values: ...
+
+
+def written_steps(log: ProofLog, box: Box, statement: Sets) -> Iterator[int | dict[str, Any]]:
     """A log in the certificate's notation. The checker skips a part that is empty, so its steps are left out."""
 
     def within(part: Box | None, values: ValueSet, inside: bool = True) -> Box | None:
@@ -172,7 +182,7 @@ def written_steps(log: ProofLog, box: Box, statement: Statement) -> Iterator[int
             yield statement.name_set(step.values) if isinstance(step, Cut) else {"impossible": step.box}
 
 
-def _written_bound(step: Bound, statement: Statement) -> dict[str, Any]:
+def _written_bound(step: Bound, statement: Sets) -> dict[str, Any]:
     """Only the sign of a bound counts, so all multipliers are scaled alike, until the weights are whole numbers."""
     scale = 1 / (max(step.weights, default=0) or 1)
     if any(0 < weight < max(step.weights) for weight in step.weights):

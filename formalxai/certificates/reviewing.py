@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from formalxai import checker
-from formalxai.certificates.sources import ANY_DTYPE, is_dropped, own_file, read_form, translation, written_table
+from formalxai.certificates.sources import (
+    ANY_DTYPE,
+    is_dropped,
+    own_file,
+    read_form,
+    translation,
+    with_bare_margins,
+    written_table,
+)
 from formalxai.data.containers import open_table
 from formalxai.data.schema import Column, Schema
 from formalxai.importers.files import ubjson
@@ -27,29 +35,36 @@ _WHOSE_LISTS = "Assumed, since the model does not record it: it was fitted with 
 _UBJSON = b"{L"  # how XGBoost's binary files begin
 
 
-def check_against_file(certificate: bytes, path: Path, *, allow_pickle: bool) -> str:
-    """The checker's verdict. The model is read in the way for which the proof was written."""
-    content, model = path.read_bytes(), import_model(path, allow_pickle=allow_pickle)
-    with checker.rejecting_malformed():
-        library = checker.parsed(certificate)["model"]["format"]
-    if content.startswith(_UBJSON) and library == "xgboost":
-        return checker.check(certificate, json.dumps(ubjson.loads(content), default=np.ndarray.tolist).encode())
-    return check_against(certificate, model, has_labels=checker.library_of(checker.decoded(content)) != "lightgbm")
-
-
-def check_against(certificate: bytes, model: ImportedModel, *, has_labels: bool = True) -> str:
-    """The same for a model that is loaded. Without `has_labels`, it knows its classes by number alone."""
+def check_against(certificate: bytes, model: ImportedModel, other: ImportedModel | None = None) -> str:
+    """The checker's verdict on models that are loaded. Each is read in the way for which the proof was written."""
     with checker.rejecting_malformed():
         document = checker.parsed(certificate)
+        second = None if other is None else _given(document | {"model": document["other"]}, other)
+    return checker.check(certificate, *_given(document, model), other=second)
+
+
+def given_file(document: dict[str, Any], path: Path, *, allow_pickle: bool) -> checker.Given:
+    """Any model's file as the checker takes it, for a certificate's `model`."""
+    content, model = path.read_bytes(), import_model(path, allow_pickle=allow_pickle)
+    with checker.rejecting_malformed():
+        library = document["model"]["format"]
+    if content.startswith(_UBJSON) and library == "xgboost":
+        return checker.Given(json.dumps(ubjson.loads(content), default=np.ndarray.tolist).encode())
+    return _given(document, model, has_labels=checker.library_of(checker.decoded(content)) != "lightgbm")
+
+
+def _given(document: dict[str, Any], model: ImportedModel, *, has_labels: bool = True) -> checker.Given:
+    """Without `has_labels`, the model knows its classes by number alone."""
+    with checker.rejecting_malformed():
         section = document["model"]
         file = None if section["format"] == "plain" else own_file(model.black_box)
         if file is not None:
-            return checker.check(certificate, file.content, settled=file.assumed)
+            return checker.Given(file.content, file.assumed)
         form = _fresh_form(model, document)
         if not has_labels and form["classes"] is not None:
             form["classes"] = section["classes"]
             form["assumed"].append(checker.assumed_labels(section["classes"]))
-    return checker.check(certificate, json.dumps(form).encode())
+    return checker.Given(json.dumps(form).encode())
 
 
 def _fresh_form(model: ImportedModel, document: dict[str, Any]) -> PlainForm:
@@ -61,6 +76,7 @@ def _fresh_form(model: ImportedModel, document: dict[str, Any]) -> PlainForm:
     except FormalXAIError as error:
         raise checker.Rejected(ascii(str(error))[1:-1]) from error
     followed = model.following(schema)
+    followed = with_bare_margins(followed) if "columns" in document["claim"] else followed
     # The certificate says where it needs knots, and the model what the curves are there.
     columns = enumerate(section.get("columns", ()))
     knots = {j: [checker.number(x) for x, _, _ in column.get("knots", ())] for j, column in columns}

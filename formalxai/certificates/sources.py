@@ -16,6 +16,7 @@ from formalxai.data.schema import Column, Schema
 from formalxai.models.affine import AffineModel
 from formalxai.models.black_box import BlackBox
 from formalxai.models.boosters import Booster
+from formalxai.models.decisions import Cutoff
 from formalxai.models.imported import ImportedModel
 from formalxai.models.unwrapping import library_of
 from formalxai.oracles.family import family_of
@@ -104,6 +105,13 @@ def translation(
         elif feature["column"] in model.unread:  # if not, the checker is to see that it is read
             form["columns"][feature["column"]] |= {"categories": None, "range": [None, None]}
     return form | {"table": written_table(model, schema)}
+
+
+def with_bare_margins(model: ImportedModel) -> ImportedModel:
+    """For a claim about a classifier's margins: without a wrapper's cut, and with a single tree's probabilities."""
+    if model.black_box.classes is None:
+        return model
+    return model.deciding(model.decision.inner if isinstance(model.decision, Cutoff) else model.decision)
 
 
 def _keep_categories(form: PlainForm, j: int, labels: list[Any]) -> None:

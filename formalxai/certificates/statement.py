@@ -2,6 +2,7 @@
 
 import json
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from formalxai.oracles.plain_form import inverse_at, label_of, written_range
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.proof_log import ValueSet
 from formalxai.runtime.arrays import Array
+from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import LimitError, UnsupportedModelError
 from formalxai.runtime.files import PathLike, replacing
 
@@ -59,25 +61,36 @@ class Certificate:
         return self.verdict
 
 
+class Certifiable(ABC):
+    """A result that needs no oracle to be certified."""
+
+    @abstractmethod
+    def _certificate(self, deadline: Deadline) -> Certificate: ...
+
+
 class Statement:
     """`read` is the checker's view of it. The table of sets grows as proofs name them, and so do the knots."""
 
     def __init__(self, problem: Problem[Any], space: Space) -> None:
         self.problem, self._columns = problem, problem.schema.columns
-        self._any, self._stand_ins = any_valued(problem), stand_ins(problem)
+        self._any, self._stand_ins = self._unnamed()
         self._sets: dict[ValueSet, int] = {}
         self._read_sets: dict[ValueSet, Values] = {}
         self._thinned = thinned(space, self._stand_ins)
-        self._domains, self._space = space, self._space_section(space)
+        self._domains, self.written_space = space, self._space_section(space)
         for section, file in self._sources():
             self._section, self._file = section, file
             try:
                 model = checker.read_model(section, None if file is None else file.decode())
-                self.read = checker.Problem(model, self._space)
+                self.read = checker.Problem(model, self.written_space)
                 return
             except checker.Rejected as error:
                 reason = str(error)
         raise UnsupportedModelError(f"A certificate cannot hold this model or space. {reason}")
+
+    def _unnamed(self) -> tuple[frozenset[int], dict[int, dict[float, float]]]:
+        """The features that may have any value, and the stand-ins for categories that nothing tells apart."""
+        return any_valued(self.problem), stand_ins(self.problem)
 
     def _sources(self) -> Iterator[tuple[dict[str, Any], bytes | None]]:
         """The ways to give the checker the model: the certificate's `model`, and the file that a reviewer brings.
@@ -87,10 +100,12 @@ class Statement:
         model, schema = self.problem.imported, ungrouped(self.problem.schema)
         if is_read_alike(model, schema) and (file := own_file(model.black_box)) is not None:
             yield file.assumed | {"table": written_table(model, schema)}, file.content
-        as_classes = callable(self.problem.similarity.prediction)
-        features = self._space["features"]
+        yield self._translation(), None
+
+    def _translation(self) -> dict[str, Any]:
+        as_classes, features = callable(self.problem.similarity.prediction), self.written_space["features"]
         knots = {entry["column"]: self._ends(j) for j, entry in enumerate(features) if "column" in entry}
-        yield translation(model, schema, features, knots, as_classes), None
+        return translation(self.problem.imported, ungrouped(self.problem.schema), features, knots, as_classes)
 
     def _ends(self, j: int) -> list[float]:
         """The first knots of a feature: the ends of its domain and of its fixed part, and the instance's value."""
@@ -103,22 +118,22 @@ class Statement:
         bent = {j: self.read.features[j].column for j in numbers if self.read.features[j].column.knots is not None}
         new = {j: set(numbers[j]).difference(column.knots.places) for j, column in bent.items() if column.knots}
         for j, rows in knots_at(self.problem.model, {j: own for j, own in new.items() if own}).items():
-            entry = self._section["columns"][self._space["features"][j]["column"]]
+            entry = self._section["columns"][self.written_space["features"][j]["column"]]
             entry["knots"] = sorted(entry["knots"] + rows)
             bent[j].knots = checker.Knots(entry["knots"])
 
     def leave_out(self, gaps: Mapping[int, Sequence[tuple[float, float]]]) -> None:
         """Take open intervals out of some features' numbers, in place of any before. The named sets are forgotten."""
-        self._space, self._sets = self._space_section(self._domains), {}
+        self.written_space, self._sets = self._space_section(self._domains), {}
         for j in gaps.keys() - self._any:
-            entry = self._space["features"][j]
+            entry = self.written_space["features"][j]
             inner = [(math.nextafter(low, math.inf), math.nextafter(high, -math.inf)) for low, high in gaps[j]]
             kept = checker.others(checker.joined((low, min(high, checker.LARGEST)) for low, high in inner))
             feature = self.read.features[j]
             left = checker.both(feature.read(entry["values"]), kept, feature.whole)
             numbers = checker.both(left, checker.EVERYTHING[:1])
             entry["values"] = self._items(ValueSet(j, numbers, numbers != left))
-        self.read = checker.Problem(self.read.model, self._space)
+        self.read = checker.Problem(self.read.model, self.written_space)
 
     def _space_section(self, space: Space) -> dict[str, Any]:
         features = [self._feature(j, space) for j in range(len(self._columns))]
@@ -205,19 +220,22 @@ class Statement:
             items = [self.item(j, code) for code in codes if checker.both([(code, code)], ranges)]
         return [*items, None] if missing else items
 
-    def certificate(self, claim: dict[str, Any]) -> Certificate:
-        """The whole file, which must pass the checker just as a reviewer would run it."""
+    def certificate(self, claim: dict[str, Any], other: "Statement | None" = None) -> Certificate:
+        """The whole file, which must pass the checker just as a reviewer would run it. `other` is a second model."""
         if "rates" in claim:  # they come from the spread of each column
             claim = claim | {"rates": [[None, 0] if j in self._any else rate for j, rate in enumerate(claim["rates"])]}
         whole = {
             "format": checker.FORMAT,
             "version": checker.VERSION,
-            "space": self._space,
+            "space": self.written_space,
             "claim": claim,
             "sets": [[values.feature, self._items(values)] for values in self._sets],
             "model": self._section,
-        }
+        } | ({} if other is None else {"other": other._section})
         content = json.dumps(whole, separators=(",", ":")).encode() + b"\n"
         if len(content) > checker.MOST_BYTES:
             raise LimitError(f"The certificate would have {len(content):,} bytes (limit: {checker.MOST_BYTES:,}).")
-        return Certificate(content, checker.check(content, self._file), self._file is not None)
+        second = checker.Given(None if other is None else other._file)
+        return Certificate(
+            content, checker.check(content, self._file, other=second), bool(self._file or second.content)
+        )

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import queries, scoring, terminal
+from formalxai.cli import queries, scoring, terminal, verifying
 from formalxai.runtime.errors import FormalXAIError, counted, first_line
 
 
@@ -61,6 +61,7 @@ def compile_kernels(jobs: int) -> None:
         queries.cxp,
         queries.rule,
         queries.counterfactual,
+        verifying.verify,
         queries.encode,
         queries.check,
         compile_kernels,

@@ -80,7 +80,7 @@ def choice(name: str, values: str, help: str) -> Decorator:
 
 
 allow_pickle = click.option("--allow-pickle", is_flag=True, help="Load a pickle, which runs whatever code it holds.")
-table = group(
+_table_and_model = group(
     click.argument("table", type=FILE),
     click.option(
         "--model",
@@ -89,26 +89,38 @@ table = group(
         help="A model saved by XGBoost, LightGBM, CatBoost, ONNX, skops, pickle or joblib.",
     ),
     allow_pickle,
+)
+_rows_and_data = group(
     click.option("--rows", default="0", help="Rows of TABLE, counted from 0, as in 0,4,10-19; or all."),
     click.option(
         "--data", "data_file", type=FILE, metavar="FILE", help="A table for domains, or as the sample or background."
     ),
+)
+_reading = group(
     click.option("--drop", multiple=True, metavar="COLUMN", help="A column that is no feature. Repeatable."),
     click.option("--text", multiple=True, metavar="COLUMN", help="A column to read as text. Repeatable."),
     click.option("--date", multiple=True, metavar="COLUMN", help="A column of dates, as in 2024-01-31. Repeatable."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it open."),
     click.option("--sheet", help="The sheet to read from a workbook."),
 )
+table, whole_table = group(_table_and_model, _rows_and_data, _reading), group(_table_and_model, _reading)
 prediction = click.option("--prediction", metavar="COLUMN", help="In place of a model: the column of its predictions.")
+_domain = click.option(
+    "--domain", multiple=True, metavar="COLUMN=VALUES", help="0..1, int:0..9 or a,b,missing. Repeatable."
+)
+_narrowing = group(
+    click.option("--group", multiple=True, metavar="NAME=COLUMNS", help="Dummies as one: job=job_*. Repeatable."),
+    click.option("--impossible", multiple=True, metavar="CONDITIONS", help='As in "age=0..15;job=pilot". Repeatable.'),
+)
+space = group(_domain, _narrowing)
 problem = group(
     click.option("--tolerance", type=float, metavar="SIZE", help="How far a regressor's prediction may move."),
     click.option(
         "--feature-tolerance", multiple=True, metavar="COLUMN=SIZE", help="As in age=2 or income=5%. Repeatable."
     ),
-    click.option("--domain", multiple=True, metavar="COLUMN=VALUES", help="0..1, int:0..9 or a,b,missing. Repeatable."),
+    _domain,
     click.option("--radius", type=float, help="Keep numbers within so many standard deviations of the row's."),
-    click.option("--group", multiple=True, metavar="NAME=COLUMNS", help="Dummies as one: job=job_*. Repeatable."),
-    click.option("--impossible", multiple=True, metavar="CONDITIONS", help='As in "age=0..15;job=pilot". Repeatable.'),
+    _narrowing,
 )
 backend = choice("--backend", "auto search sat smt cvc5", "What decides sufficiency on the model.")
 budget = click.option("--budget", type=int, default=50_000, help="Predictions that a guided sample may spend on a row.")
@@ -160,6 +172,6 @@ def take(options: dict[str, Any], **more: Any) -> tuple["Inputs", "Outputs"]:
     inputs = Inputs(**of(Inputs), **more)
     if outputs.certificate is not None and inputs.prediction is not None:
         raise click.UsageError("A certificate is a proof about a model. Pass --model in place of --prediction.")
-    if outputs.certificate is not None and len(inputs.positions) != 1:
+    if outputs.certificate is not None and "rows" not in more and len(inputs.positions) != 1:
         raise click.UsageError("A certificate is about one row. Give --rows a single position.")
     return inputs, outputs

@@ -139,7 +139,7 @@ def rule(backend: str, scope: str, top: int, **options: Any) -> None:
 
     def ask(oracle: "Oracle") -> tuple[fx.Rule, list[Entry]]:
         found = fx.find_rule(oracle, **options)
-        return found, [(_record_of_rule(found), str(found))]
+        return found, [(record_of_rule(found), str(found))]
 
     oracle, found = ask_each_row(inputs, outputs, partial(_oracles_for_rules, backend, scope), ask, uses_sample=True)
     outputs.draw(lambda: fx.plots.rule(found, max_display=top))
@@ -159,7 +159,7 @@ def _oracles_for_rules(backend: str, scope: str, rows: "Rows") -> Callable[[int]
     return inputs.oracle_of(rows.chosen, rows.sample if has_data else None, backend)
 
 
-def _record_of_rule(found: "fx.Rule") -> dict[str, Any]:
+def record_of_rule(found: "fx.Rule") -> dict[str, Any]:
     return {
         "rule": " ".join(line.strip() for line in str(found).splitlines()),
         "conditions": {name: _condition(condition) for name, condition in found.conditions.items()},
@@ -266,28 +266,34 @@ def _record_of_none(oracle: "Oracle") -> dict[str, Any]:
 @click.command()
 @click.argument("proof", type=shared.FILE)
 @click.option("--model", "model_file", type=shared.FILE, help="The model to check against, if PROOF holds none.")
+@click.option("--other", type=shared.FILE, help="The same for the second model of an equivalence.")
 @shared.allow_pickle
-def check(proof: Path, model_file: Path | None, allow_pickle: bool) -> None:
+def check(proof: Path, model_file: Path | None, other: Path | None, allow_pickle: bool) -> None:
     """Say what the certificate PROOF proves. The status is 0 only if it holds."""
     from formalxai import checker
 
     try:
-        click.echo(_verdict(checker.read_certificate(proof), model_file, allow_pickle))
+        click.echo(_verdict(checker.read_certificate(proof), {"model": model_file, "other": other}, allow_pickle))
     except checker.Rejected as error:
         click.echo(f"REJECTED: {error}", err=True)
         raise click.exceptions.Exit(1) from error
 
 
-def _verdict(certificate: bytes, model_file: Path | None, allow_pickle: bool) -> str:
-    """Where the checker reads the model's file itself, nothing else of this package has a part."""
+def _verdict(certificate: bytes, files: dict[str, Path | None], allow_pickle: bool) -> str:
+    """Where the checker reads a model's file itself, nothing else of this package has a part."""
     from formalxai import checker
 
-    if model_file is None:
-        return checker.check(certificate)
-    with checker.rejecting_malformed():
-        is_about_own_file = checker.parsed(certificate)["model"]["format"] != "plain"
-    if is_about_own_file and checker.library_of(checker.decoded(model := model_file.read_bytes())):
-        return checker.check(certificate, model)
-    from formalxai.certificates.reviewing import check_against_file
+    def given(key: str) -> checker.Given:
+        if (path := files[key]) is None:
+            return checker.Given()
+        with checker.rejecting_malformed():
+            document = checker.parsed(certificate)
+            checker.require(key == "model" or key in document, "This claim is about one model, not two.")
+            is_about_own_file = document[key]["format"] != "plain"
+        if is_about_own_file and checker.library_of(checker.decoded(content := path.read_bytes())):
+            return checker.Given(content)
+        from formalxai.certificates.reviewing import given_file
 
-    return check_against_file(certificate, model_file, allow_pickle=allow_pickle)
+        return given_file(document | {"model": document[key]}, path, allow_pickle=allow_pickle)
+
+    return checker.check(certificate, *given("model"), other=given("other"))

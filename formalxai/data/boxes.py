@@ -152,3 +152,10 @@ def pinned(space: Space, features: Array, point: Array) -> Space:
         missing=np.where(features, absent, space.missing),
         listed=listed,
     )
+
+
+def with_each(points: Array, feature: int, values: Array) -> Array:
+    """Each point in turn, with one feature at each of some values."""
+    varied = points.repeat(len(values), axis=0)
+    varied[:, feature] = np.tile(values, len(points))
+    return varied

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 class LinearModels(Family[LinearModel], model=LinearModel):
     name = "linear model"
     adds_up = True
+    has_pairs = True
 
     def engine(self, problem: Problem[LinearModel]) -> Engine[LinearModel]:
         return ImpossibleBoxesEngine(problem) if problem.impossible else LinearEngine(problem)
@@ -55,6 +56,9 @@ class LinearModels(Family[LinearModel], model=LinearModel):
     def plain_form(self, model: LinearModel, schema: Schema, as_classes: bool) -> PlainForm:
         rule = plain_rule(model, len(model.intercept))
         return with_terms(form_without_terms(model, schema, rule, model.intercept), model, rule.addends)
+
+    def telling_values(self, model: LinearModel, feature: int, space: Space, seen: Array) -> Array | None:
+        return np.unique(model.pieces(feature, space))
 
     def pairwise(self, model: LinearModel, margin: int, rows: Array, references: Array) -> Scores:
         values = np.empty(rows.shape)

@@ -113,6 +113,11 @@ class ImportedModel(GuardedReader):
         """Features on which no margin depends."""
         return frozenset()
 
+    @property
+    def size(self) -> int:
+        """The number of its nodes, if it has trees."""
+        return 0
+
     def least_margin(self) -> float:
         """No point has a margin below this."""
         return -np.inf

@@ -47,6 +47,14 @@ def slack_of_trees(n_trees: int, size: float, unit: float) -> float:
     return (n_trees + 8) * (size + 1) * (2 * unit + 2 * FLOAT64_UNIT)
 
 
+def slack_of_own_sum(n_terms: Array, size: Array) -> Array:
+    """How far our own sum may err, of so many terms and a constant that have each been rounded to float64 once.
+
+    Each passes through at most n + 2 roundings. The factor 2 covers the higher orders.
+    """
+    return np.asarray((n_terms + 2) * size * 2 * FLOAT64_UNIT)
+
+
 def slack_of_terms(n_terms: int, size: float, unit: float) -> float:
     """The slack of a linear margin with `n_terms` products, of magnitudes that sum to `size`.
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from formalxai.data.boxes import with_each
 from formalxai.data.domains import Space
 from formalxai.data.groups import Grouping
 from formalxai.data.schema import Schema
@@ -47,6 +48,8 @@ class Family(ABC, Generic[M]):
     adds_up: ClassVar[bool] = False  # it has `pairwise`
     knows_players: ClassVar[bool] = False  # it has `players`
     guides_samples: ClassVar[bool] = False  # it has `heuristic_pivots`
+    has_pairs: ClassVar[bool] = False  # its plain form is a sum of trees and terms, which the checker can pair
+    is_stepwise: ClassVar[bool] = False  # its `telling_values` give every margin that the feature can
     adapters: ClassVar[dict[type, "Family[Any]"]] = {}
 
     def __init_subclass__(cls, model: type[ImportedModel]) -> None:
@@ -80,6 +83,15 @@ class Family(ABC, Generic[M]):
     def plain_form(self, model: M, schema: Schema, as_classes: bool) -> dict[str, Any]:
         """The model as a certificate holds it. `as_classes` asks that each distinct prediction be a class."""
         raise UnsupportedModelError(f"A {self.name} has no certificates.")
+
+    def telling_values(self, model: M, feature: int, space: Space, seen: Array) -> Array | None:
+        """Rising numbers of a feature's range among which every gap has its extremes, whatever the other features are.
+        They are among the values that were `seen` where they can be. None says that no few will do."""
+        return None
+
+    def swept(self, model: M, points: Array, feature: int, values: Array) -> Array:
+        """The margins of each point, with one feature at each of some values. Those rise, and NaN comes last."""
+        return model.margins(with_each(points, feature, values)).reshape(len(points), len(values), -1)
 
     def heuristic_pivots(self, problem: Problem[M], deadline: Deadline) -> HeuristicPivotFinder:
         """What finds counterexamples for a guided sample, better than the model's predictions alone can."""

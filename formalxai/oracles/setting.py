@@ -57,28 +57,44 @@ class Setting:
 
     def read(self, rows: Any, what: str) -> tuple[Table, Space]:
         """Some instances, and the feature space. The options come last, since the instances may bring the names."""
-        table, space = self.model.read(rows, what, self.schema), self._space
+        table, space = self._with_options(self.model.read(rows, what, self.schema), what)
+        self._check_accepts(table.points(), table.schema, what)
+        self._check_domains(space, table.schema, table.points(0))
+        if self.narrowing.impossible:
+            self.shared(table.schema).impossible.check_possible(table.points(), what)
+        return table, space
+
+    def whole_data(self) -> tuple[Table, Space]:
+        """The same for all rows of the data, of which some may be outside the space."""
+        assert self._data is not None
+        accepted = self.model.following(self.schema).askable(self._data.points(), self.schema)
+        table, space = self._with_options(self._data, "data")
+        self._check_accepts(point := table.points([accepted.argmax()]), table.schema, "data")
+        self._check_domains(space, table.schema, point[0])
+        return table, space
+
+    def _with_options(self, table: Table, what: str) -> tuple[Table, Space]:
+        space = self._space
         if self.narrowing.groups:
             grouping = read_groups(self.narrowing.groups, table.schema)
             space = grouped_space(space, grouping, self._spread(grouping).data)
             table = grouped_table(table, grouping, what)
         space, schema = space.declaring(self.domains, table.schema)
         check_group_values(schema)
-        self._check_accepts(table.points(), schema, what)
+        return replace(table, schema=schema), space
+
+    def _check_domains(self, space: Space, schema: Schema, point: Array) -> None:
         for j in np.flatnonzero(space.declared).tolist():
             values = space.listed.get(j, np.zeros(0))
             if space.missing[j]:
                 values = np.append(values, np.nan)
             if not len(values):
                 continue
-            varied = np.tile(table.points(0), (len(values), 1))  # the first row, with each declared value in turn
+            varied = np.tile(point, (len(values), 1))  # a row, with each declared value in turn
             varied[:, j] = values
             self._check_accepts(varied, schema, "domains")
         if self._data is None:
             self._check_categories_are_known(space, schema)
-        if self.narrowing.impossible:
-            self._shared(schema).impossible.check_possible(table.points(), what)
-        return replace(table, schema=schema), space
 
     def problem(self, instance: Any) -> Problem[Any]:
         table, space = self.read(instance, "The instance")
@@ -86,7 +102,7 @@ class Setting:
 
     def problem_of(self, row: Table, space: Space) -> Problem[Any]:
         """The problem of one row of what `read` gave."""
-        return Problem(self._shared(row.schema), row, space)
+        return Problem(self.shared(row.schema), row, space)
 
     def _check_accepts(self, points: Array, schema: Schema, what: str) -> None:
         self.model.check_accepts(in_columns(points, schema), ungrouped(schema), what)
@@ -105,7 +121,7 @@ class Setting:
                 ".",
             )
 
-    def _shared(self, schema: Schema) -> Shared[Any]:
+    def shared(self, schema: Schema) -> Shared[Any]:
         """A model that is derived for groups or impossible boxes is made once, since the searches keep tables on it."""
 
         def derive() -> Shared[Any]:

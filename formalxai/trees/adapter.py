@@ -14,7 +14,7 @@ from formalxai.oracles.problem import Problem
 from formalxai.oracles.scores import Scores
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
-from formalxai.trees.cells import Grid
+from formalxai.trees.cells import Grid, value_in_each_cell
 from formalxai.trees.cnf import exported_cnf, whole_goals
 from formalxai.trees.engine import SingleTreeEngine, TreeEngine
 from formalxai.trees.ensemble import SingleTree, TreeEnsemble
@@ -22,6 +22,7 @@ from formalxai.trees.pivots import LocalSearchFinder, SearchingFinder, TreePivot
 from formalxai.trees.plain_form import ensemble_form, single_tree_form
 from formalxai.trees.preprocessing import trees_behind, trees_over_groups
 from formalxai.trees.shapley import expectation_of_leaves, pairwise_scores, parting_features
+from formalxai.trees.sweeps import swept_margins
 
 if TYPE_CHECKING:
     from formalxai.oracles.smt_formula import SmtFormula
@@ -32,6 +33,8 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
     adds_up = True
     knows_players = True
     guides_samples = True
+    has_pairs = True
+    is_stepwise = True
 
     def engine(self, problem: Problem[TreeEnsemble]) -> Engine[TreeEnsemble]:
         return TreeEngine(problem)
@@ -63,6 +66,12 @@ class Ensembles(Family[TreeEnsemble], model=TreeEnsemble):
 
     def plain_form(self, model: TreeEnsemble, schema: Schema, as_classes: bool) -> PlainForm:
         return ensemble_form(model, schema)
+
+    def telling_values(self, model: TreeEnsemble, feature: int, space: Space, seen: Array) -> Array:
+        return value_in_each_cell(model, feature, space, seen)
+
+    def swept(self, model: TreeEnsemble, points: Array, feature: int, values: Array) -> Array:
+        return swept_margins(model, points, feature, values)
 
     def heuristic_pivots(self, problem: Problem[TreeEnsemble], deadline: Deadline) -> HeuristicPivotFinder:
         return LocalSearchFinder(cast(TreePivots, TreeEngine(problem).pivot_finder(deadline)))

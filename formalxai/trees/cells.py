@@ -210,6 +210,17 @@ def plain_number(low: float, high: float, near: float) -> float:
     return edge
 
 
+def value_in_each_cell(model: TreeEnsemble, feature: int, space: Space, seen: Array) -> Array:
+    """For each cell in a number's range, a value that was `seen`, or else a plain one. `seen` rises, and is in range."""
+    cells = cells_of(model)
+    allowed, low, high = cells.ranges(space)
+    known, first = np.unique(cells.locate(feature, seen), return_index=True)
+    others = np.setdiff1d(np.flatnonzero(allowed & (cells.feature == feature) & ~np.isnan(cells.low)), known)
+    numbers = np.array([plain_number(own, other, own) for own, other in zip(low[others], high[others], strict=True)])
+    numbers = space.inward(np.full(len(others), feature), numbers, numbers)[0]
+    return np.union1d(seen[first], numbers)
+
+
 class GridOracle(ModelOracle[TreeEnsemble]):
     """An oracle for trees, for which a region is a set of cells, and a counterexample is one cell of each feature."""
 

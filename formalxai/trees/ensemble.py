@@ -103,6 +103,10 @@ class TreeEnsemble(ImportedModel):
         """The same trees with other nodes, each of which is a copy of the one that `origin` names."""
         return replace(self, nodes=nodes, values=self.values[origin])
 
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
     def least_margin(self) -> float:
         leaves = np.where(self.nodes.left < 0, self.values.min(axis=1), np.inf)
         return float(self.base.min() + np.minimum.reduceat(leaves, self.nodes.roots).sum())

@@ -113,7 +113,7 @@ def _condition(values, rng):
     return fx.Real(low, high, missing=missing), values.between(low, high) | (values.isna() & missing)
 
 
-def narrowed(world, rng):
+def narrowed(world, rng, may_have_radius=True):
     """Around a random row: three impossible boxes and, every other time, a radius."""
     world, entries = replace(world, row=rng.integers(len(world.rows))), []
     kept = np.ones(len(world.rows), bool)
@@ -123,7 +123,7 @@ def narrowed(world, rng):
         if not (is_inside := np.all(meets, axis=0))[world.row]:
             entries.append(dict(zip(names, conditions, strict=True)))
             kept &= ~is_inside
-    radius = 1.9 if rng.random() < 0.5 else None
+    radius = 1.9 if rng.random() < 0.5 and may_have_radius else None
     for name, domain in world.options["domains"].items():
         if radius is not None and isinstance(domain, fx.Integer):
             values = world.features[name]
@@ -131,11 +131,13 @@ def narrowed(world, rng):
     return world.only(kept, impossible=entries, radius=radius)
 
 
-def world_of(name, seed):
+def world_of(name, seed, **options):
     """The task changes with the seed and the family, so that few cases meet all three."""
     task = zoo.TASKS[(seed + len(name)) % 3]
     make = grouped_world if name.startswith("grouped-") else plain_world
-    return narrowed(make(name.removeprefix("grouped-"), task, seed), np.random.default_rng([seed, *name.encode()]))
+    return narrowed(
+        make(name.removeprefix("grouped-"), task, seed), np.random.default_rng([seed, *name.encode()]), **options
+    )
 
 
 GROUPED = ["tree", "forest", "lightgbm-zero-missing", "scaled-logistic", "scaled-boosting", "scaled-one-hot-network"]

@@ -11,6 +11,7 @@ from formalxai.analysis.plots.studies import (
     side_by_side,
     split_violin,
 )
+from formalxai.analysis.plots.verifications import verification
 
 __all__ = [
     "bar",
@@ -24,5 +25,6 @@ __all__ = [
     "rule",
     "side_by_side",
     "split_violin",
+    "verification",
     "waterfall",
 ]

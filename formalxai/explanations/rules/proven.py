@@ -117,9 +117,9 @@ def proven_rule(oracle: ModelOracle[Any], avoided: list[int], deadline: Deadline
             proven.drop(feature)
         if len(points):
             _cover(proven, points, n_questions)
-        for feature in _by_rows_barred(proven.box, points):
+        for feature in by_rows_barred(proven.box, points):
             proven.drop(feature)
-        for feature in _by_rows_barred(proven.box, points):
+        for feature in by_rows_barred(proven.box, points):
             proven.widen(feature)
     except TimeLimitError:
         proven.is_stuck, cut_short = False, True
@@ -142,7 +142,7 @@ def _cover(proven: ProvenBox, points: Array, n_questions: int) -> None:
         pass
 
 
-def _by_rows_barred(box: Space, points: Array) -> list[int]:
+def by_rows_barred(box: Space, points: Array) -> list[int]:
     """The features, and first those that keep the most rows out of the box. Rows that are nearly in count most."""
     barred = ~allowed_values(box, points)
     weights = 0.5 ** barred.sum(axis=1)
