@@ -1668,7 +1668,9 @@ def violations(sides: list[Problem], claim: dict[str, Any], direction: int) -> l
     if "columns" in claim:
         ratio = models[1].scale / models[0].scale
         offset, found = exact(-allowed / models[0].scale * ratio.denominator), []
-        for label in labels(claim["columns"]) if claim["columns"] != [None] else [None]:
+        columns = [None] if all(model.classes is None for model in models) else labels(claim["columns"])
+        require(columns == claim["columns"] != [], "A claim about margins names some classes, or null for a regressor.")
+        for label in columns:
             one, other = (margin(side, label) - (label is not None and models[side].n_margins == 1) for side in (0, 1))
             require(NO_MARGIN not in (one, other), "The first of two classes has no margin.")
             rises, falls = (
@@ -1680,7 +1682,7 @@ def violations(sides: list[Problem], claim: dict[str, Any], direction: int) -> l
         return found
 
     classes = labels(claim["classes"])
-    require(all(set(model.classes or ()) == set(classes) for model in models), "These are not the model's classes.")
+    require(all(set(model.classes or [None]) == set(classes) for model in models), "These are not the model's classes.")
 
     def contest(side: int, label: Any, rival: Any) -> Gap:
         return sides[side].rounding.contest(margin(side, label), margin(side, rival))
@@ -1754,7 +1756,7 @@ class Pair:
             totals = list(map(sum, zip(totals, rounded, self.adds(k, dict(intercept), needs), strict=True)))  # type: ignore[arg-type]
         return totals
 
-    def trees(self, needs: list[Need], is_grafted: bool, most_leaves: int = MOST_PAIRED_LEAVES) -> Iterator[Branch]:
+    def trees(self, needs: list[Need], is_grafted: bool, most_leaves: int) -> Iterator[Branch]:
         """Their sum is at least the needs, less the constants. Where `is_grafted`, a tree of the first side has its
         twin of the second at each leaf. So what both sides have in common cancels there."""
         self.room = most_leaves
@@ -1947,15 +1949,17 @@ def no_violation(sides: list[Problem], section: Any, claim: dict[str, Any]) -> l
     for (changed, sign, needs), proof in zip(ways, claim["proofs"], strict=False):
         pair = Pair(sides, section, changed, sign != 0, proof["cuts"])
         used = [needs[position(k, len(needs))] for k in proof["needs"]]
-        problem = pair.problem(list(pair.trees(used, proof["grafted"] is True)), pair.constants(used), proof["sets"])
+        trees = list(pair.trees(used, proof["grafted"] is True, MOST_PAIRED_LEAVES))
+        problem = pair.problem(trees, pair.constants(used), proof["sets"])
         Refutation(problem, problem.space.whole, [Gap(k, NO_MARGIN, 0) for k in range(len(used))], None).replay(
             proof["steps"]
         )
 
-    model, rounding = sides[0].model, shown(float(claim["rounding"] or 0))
+    models, rounding = [side.model for side in sides], shown(float(claim["rounding"] or 0))
     if is_number:
-        what = "the margin" if model.classes or model.link != "identity" else "the prediction"
-        what += "" if model.scale == 1 or what == "the prediction" else f" (over {shown(float(1 / model.scale))})"
+        what = "the margin" if any(own.classes or own.link != "identity" for own in models) else "the prediction"
+        divisors = list(dict.fromkeys(shown(float(1 / own.scale)) for own in models))
+        what += "" if divisors == ["1"] or what == "the prediction" else f" (over {', and over '.join(divisors)})"
         what += "" if claim["columns"] == [None] else f" of each of the classes {claim['columns']!r}"
         by = f" by more than {shown(float(claim.get('tolerance', 0)))}"
         but = "That is in exact arithmetic" + (

@@ -28,6 +28,7 @@ RESULTS = (
     fx.Overlap,
     fx.ProtectedAudit,
     fx.Certificate,
+    fx.Verification,
 )
 OPAQUE = (fx.Oracle, fx.ImportedModel)  # their other members are for formalxai's own algorithms
 FUNCTIONS = {name: thing for name in fx.__all__ if inspect.isfunction(thing := getattr(fx, name))}
@@ -49,6 +50,11 @@ def parsed(lines):
     return {head: set(members) for head, *members in (each.split(" | ") for each in lines)}
 
 
+def is_part(owner, value):
+    """A verification works its parts out when they are read."""
+    return owner is fx.Verification and isinstance(value, property | functools.cached_property)
+
+
 def describe(name, thing):
     if inspect.ismodule(thing):
         for member in thing.__all__:
@@ -63,12 +69,17 @@ def describe(name, thing):
             if dataclasses.is_dataclass(thing)
             else thing.__annotations__
         )
+        fields = [*fields, *(member for member, value in vars(thing).items() if is_part(thing, value))]
         yield line(f"{name} has", [field for field in fields if not field.startswith("_")])
     else:
         yield signature(name, thing)
     if inspect.isclass(thing) and thing not in (fx.SampleOracle, *OPAQUE):
         for member, value in vars(thing).items():
-            if (member == "__call__" or not member.startswith("_")) and inspect.isroutine(value):
+            if (
+                (member == "__call__" or not member.startswith("_"))
+                and inspect.isroutine(value)
+                and not is_part(thing, value)
+            ):
                 yield signature(f"{name}.{member}", getattr(thing, member))
 
 

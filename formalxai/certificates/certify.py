@@ -16,7 +16,7 @@ from formalxai.data.schema import Schema
 from formalxai.explanations.counterfactual import Counterfactual
 from formalxai.explanations.feature_sets import FeatureSet
 from formalxai.explanations.rules.rule import Rule
-from formalxai.oracles.base import Oracle, check_oracle
+from formalxai.oracles.base import Oracle, takes_oracle_or
 from formalxai.oracles.close_calls import CloseCallError
 from formalxai.oracles.engine import on_model
 from formalxai.oracles.problem import Problem
@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     has_target: bool = False  # then the claim does not depend on which predictions are similar
 
 
+@takes_oracle_or(Certifiable)
 def certify(oracle: Oracle | Certifiable, claim: Any = None, *, time_limit: float | None = 60) -> Certificate:
     """A proof of a claim that anyone can check, with one file of plain Python and without trusting this package.
 
@@ -79,7 +80,6 @@ def certify(oracle: Oracle | Certifiable, claim: Any = None, *, time_limit: floa
         if claim is not None:
             raise InputError("A verification is its own claim. Pass it alone.")
         return oracle._certificate(deadline)
-    check_oracle(oracle)
     oracle = counterfactual_claims.oracle_of_claim(oracle, claim)
     if (reasoner := on_model(oracle)) is None:
         raise InputError(

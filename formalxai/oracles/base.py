@@ -204,15 +204,24 @@ class ListingOracle(Oracle):
         return self.sets
 
 
-def takes_oracle(query: F) -> F:
+def takes_oracle_or(*others: type) -> Callable[[F], F]:
     """Check a query's first argument before Python counts the others, since many first try `query(model, row)`."""
 
-    @wraps(query)
-    def checked(*arguments: Any, **options: Any) -> Any:
-        check_oracle(arguments[0] if arguments else options.get("oracle", options.get("model")))
-        return query(*arguments, **options)
+    def decorate(query: F) -> F:
+        @wraps(query)
+        def checked(*arguments: Any, **options: Any) -> Any:
+            first = arguments[0] if arguments else options.get("oracle", options.get("model"))
+            if not isinstance(first, others):
+                check_oracle(first)
+            return query(*arguments, **options)
 
-    return cast(F, checked)
+        return cast(F, checked)
+
+    return decorate
+
+
+def takes_oracle(query: F) -> F:
+    return takes_oracle_or()(query)
 
 
 def check_oracle(oracle: object) -> None:

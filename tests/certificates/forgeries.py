@@ -4,6 +4,8 @@ import copy
 import json
 from pathlib import Path
 
+from formalxai.checker import Given
+
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "certificates"
 HUGE = 3.4028234663852886e38
 
@@ -212,7 +214,17 @@ def forgeries():
         "A network has no trees": network(edits={"model.trees": MODEL["trees"]}),
         "A neuron is switched twice": network({"switch": 0}, {"switch": 0}, {}, {}, {}),
         "A neuron could overflow": network(edits={"model.columns.0.terms.0.2.0": 1e38}),
-        # These two are about limits, which the tests lower.
+        "A claim about margins names": verification(BY_COLOUR | {"columns": [], "proofs": []}),
+        "The first of two classes": verification(BY_COLOUR | {"columns": ["no"]}),
+        "These are not the model's classes": verification(NO_CHANGE | {"classes": [], "proofs": []}, REGRESSOR),
+        "A class has no tolerance": verification(NO_CHANGE | {"tolerance": 9}),
+        "The claim passes over more": verification(BY_COLOUR | {"tolerance": 0, "rounding": 2}),
+        "There must be a proof for each way": verification(BY_COLOUR | {"proofs": []}),
+        "A network has no pairs": verification(BY_COLOUR, json.loads(network()[0])["model"]),
+        "This claim is about one model": (*certificate(), None, Given(json.dumps(MODEL).encode())),
+        "The two models are given different": two_models({"table": table("float32", "object", bits=32)}),
+        # These are about limits, which the tests lower.
+        "The pairs of leaves are too many": verification(BY_COLOUR, edited(MODEL, {"trees": MODEL["trees"] * 20})),
         "Counting the coalitions": certificate("nushap", {"claim.witnesses": CLAIMS["nushap"]["witnesses"] * 101}),
         "The certificate is larger": (certificate()[0] + b" " * 100_000, None),
     }
@@ -277,6 +289,33 @@ def network(*steps, top=7.5, edits=()):
     return certificate(edits=LINE | model | {"claim.features": [], "claim.proof": proof(*steps or [{}])} | dict(edits))
 
 
+def pairs(*steps, needs=(0,)):
+    return {"needs": needs, "grafted": True, "cuts": [], "sets": [], "steps": steps or [{}]}
+
+
+REGRESSOR = MODEL | {"classes": None}
+OF_MARGINS = {"columns": ["yes"], "tolerance": 1.01, "rounding": 0, "proofs": [pairs()]}
+BY_COLOUR = OF_MARGINS | {"kind": "invariant", "features": [1]}
+ONE_CELL = LINE | {"model.tests": []}
+NO_CHANGE = {"kind": "invariant", "features": [], "classes": ["no", "yes"], "rounding": 1e-16}
+NO_CHANGE["proofs"] = [pairs(needs=[2])]
+
+
+def verification(claim, model=MODEL, edits=()):
+    return certificate(edits={"version": 2, "model": model, "claim": claim} | dict(edits))
+
+
+def rising(edits=(), tolerance=0.01):
+    """That the margin never falls with `a` by more than this."""
+    return verification(OF_MARGINS | {"kind": "monotone", "increasing": [0], "tolerance": tolerance}, edits=edits)
+
+
+def two_models(edits, count=2):
+    """That an edited regressor is never more than 1.01 from the first."""
+    claim = OF_MARGINS | {"kind": "equivalent", "columns": [None], "proofs": [pairs()] * count}
+    return verification(claim, REGRESSOR, {"other": edited(REGRESSOR, edits)})
+
+
 def _cancelling():
     """Two margins that differ by less than their rounding, with a share that is too small to say so."""
     term = [SLOPE[0], {"0": -1000, "1": -1000 - 1e-12}, {}]
@@ -339,7 +378,7 @@ def near_misses():
         ("(math.floor, math.ceil)]", "(math.floor,)]", certificate(edits=parabola(0.1, 5.9, True) | NOWHERE)),
         ("if least < x < most)", "if False)", certificate(edits=parabola(0.1, 5.5) | BENT_PARABOLA | NOWHERE)),
         (
-            "(sign - self.problem.share)",
+            "(sign - share)",
             "sign",
             certificate("rule", parabola(16 - 1e-6, 6) | {"model.share": 1e-6}),
         ),
@@ -359,6 +398,21 @@ def near_misses():
             "+ of_change * self.budget.most_changes",
             "",
             along_line(1, 5, 0, {"claim.proof": proof({"prices": [0, 9]})}),
+        ),
+        ("else [1, -1]  # one", "else [1]  # one", two_models({"intercept": {"0": 0}}, count=1)),
+        ("models[1].scale / models[0].scale", "Fraction(1)", two_models({"divisor": 9})),
+        ("fork(copy, before, lower, nothing)", "fork(copy, before, lower, None)", rising({"model.trees.1": [{}]})),
+        (
+            "nothing if low < high and may_fall else None",
+            "None",
+            rising(ONE_CELL | {"model.columns.0.terms.0.2.0": -1}),
+        ),
+        ("[[0], [1]] if j in self.changed else", "", verification(BY_COLOUR | {"features": [0]}, edits=LINE)),
+        ("vertex(slope, square) if low < b < high", "()", rising(ONE_CELL | parabola(0, 4.5), tolerance=9)),
+        (
+            "need.gaps[k].offset + side.slack",
+            "need.gaps[k].offset",
+            verification(NO_CHANGE | {"proofs": [pairs(needs=[0])]}, MODEL | {"intercept": {"0": -6}, "slack": 2}),
         ),
         ("max(c * max(z, 0.0) - own * z for", "max(0 for", network(top=6.9)),
         ("for side in (-1, 1)]", "for side in (-1,)]", network({"switch": 0}, {}, top=6.9)),

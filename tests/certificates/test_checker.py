@@ -26,6 +26,7 @@ NEAR_MISSES = forgeries.near_misses()
 def low_limits(monkeypatch):
     monkeypatch.setattr(checker, "MOST_BYTES", 100_000)
     monkeypatch.setattr(checker, "MOST_COUNTING", 100)
+    monkeypatch.setattr(checker, "MOST_PAIRED_LEAVES", 50)
 
 
 def outcome(files, module=checker):
@@ -51,11 +52,20 @@ def test_the_near_misses_have_true_neighbours():
         forgeries.along_parabola(2, 1.99, 1),
         forgeries.bent(forgeries.KNOTS),
         forgeries.network(),
+        forgeries.verification(forgeries.BY_COLOUR),
+        forgeries.verification(forgeries.NO_CHANGE),
+        forgeries.rising(forgeries.ONE_CELL),
+        forgeries.two_models({"intercept": {"0": -2}}),
         forgeries.network({"switch": 0}, {}, {}),
         certificate(edits=forgeries.parabola(0.2, 5.5, whole=True) | forgeries.NOWHERE),
         certificate(edits=forgeries.parabola(-0.1, 5.5) | forgeries.BENT_PARABOLA | forgeries.NOWHERE),
     ):
         assert outcome(files).startswith("PROVEN")
+
+
+def test_two_models_with_the_same_margins_predict_alike_only_without_links():
+    assert "differ in the prediction" in outcome(forgeries.two_models({}))
+    assert "differ in the margin" in outcome(forgeries.two_models({"link": "exp"}))
 
 
 @pytest.mark.parametrize("reason", FORGERIES)

@@ -61,6 +61,8 @@ def answers():
     found["likely rule"] = [
         fx.find_rule(fx.model_oracle(boosting, row, data=data), precision=0.8, over="uniform").coverage
     ]
+    verified = fx.verify_invariant(boosting, data[:20], "g", output="raw")
+    found["verification"] = [int(verified.rows.sum()), *verified.worst]
     found["pairwise"] = fx.PairwiseExplainer(boosting, data, output="raw")(row).values[0].tolist()
     for name, model in {"black box": lambda rows: boosting.predict(rows), "guided": boosting}.items():
         explainer = fx.NuShapExplainer(model, data, scope="sample", budget=300, method="sampling", epsilon=0.1)
