@@ -61,7 +61,7 @@ def measure(n_trees: int | None, path: Path) -> tuple[pd.DataFrame, float]:
             seconds, rows = timed(getattr, found, "rows")
             line |= {"rows": f"{'' if found.rows_complete else '≥ '}{rows.mean():.1%}", "rows s": seconds}
             seconds, (lower, upper) = timed(
-                lambda own: verify(own, output="raw" if n_trees else "probability").worst, name
+                lambda own: verify(own, output="raw" if n_trees else "probability").worst or (0, 0), name
             )
             line |= {"lower": lower, "upper": upper, "worst s": seconds}
             lines.append(line)

@@ -24,6 +24,7 @@ from formalxai.data.containers import open_table
 from formalxai.data.schema import Column, Schema
 from formalxai.importers.files import ubjson
 from formalxai.importers.importing import import_model
+from formalxai.importers.reordering import in_order
 from formalxai.models.guard import quietly
 from formalxai.models.imported import ImportedModel
 from formalxai.oracles.plain_form import PlainForm, inverse_at, label_of
@@ -60,6 +61,8 @@ def _given(document: dict[str, Any], model: ImportedModel, *, has_labels: bool =
         file = None if section["format"] == "plain" else own_file(model.black_box)
         if file is not None:
             return checker.Given(file.content, file.assumed)
+        if "other" in document:  # the second model of an equivalence takes its columns as the first does
+            model = import_model(in_order(model, [column["name"] for column in section.get("columns", ())]))
         form = _fresh_form(model, document)
         if not has_labels and form["classes"] is not None:
             form["classes"] = section["classes"]

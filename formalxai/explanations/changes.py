@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.data.schema import Feature
-from formalxai.explanations.counterfactual import Counterfactual, Question, counterfactual_of
+from formalxai.explanations.counterfactual import Counterfactual, Asked, counterfactual_of
 from formalxai.explanations.nearest import drawn_in, may_have_point, search
 from formalxai.explanations.queries import positions_of
 from formalxai.oracles.base import Oracle, takes_oracle, without_tolerance
@@ -123,7 +123,7 @@ def find_counterfactuals(
     problem, width = oracle.problem, oracle.n_features
     if max_changes is not None:
         check_count("max_changes", max_changes, least=0)
-    question = Question(
+    question = Asked(
         target=read_target(problem, target),
         cost=cost_of(problem, cost, weights),
         fixed=problem.schema.mask(positions_of(oracle, fixed)),
@@ -150,7 +150,7 @@ def find_counterfactuals(
     return found
 
 
-def _nearest(oracle: ModelOracle[Any], question: Question, deadline: Deadline) -> Counterfactual | None:
+def _nearest(oracle: ModelOracle[Any], question: Asked, deadline: Deadline) -> Counterfactual | None:
     requests = question.requests(oracle.problem)
     if question.target is not None and question.target.holds(np.array([oracle.prediction]))[0]:
         request, progress = requests.usual, Progress(oracle.problem.instance, 0.0, is_complete=True)

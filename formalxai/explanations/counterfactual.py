@@ -21,7 +21,7 @@ from formalxai.runtime.arrays import Array, plain
 from formalxai.runtime.errors import listing
 
 
-class Question(NamedTuple):
+class Asked(NamedTuple):
     """What was asked, in codes. A result keeps this and not its request, which holds the data and the model."""
 
     cost: Cost
@@ -96,7 +96,7 @@ class Counterfactual:
     optimal: bool
     cut_short: bool
     # The rest is in codes, and for the package's own use.
-    _question: Question
+    _question: Asked
     _codes: Array
     _identity: str
     _text: CounterfactualText
@@ -115,7 +115,7 @@ class Counterfactual:
 
 
 def counterfactual_of(
-    oracle: ModelOracle[Any], question: Question, request: Request, progress: Progress
+    oracle: ModelOracle[Any], question: Asked, request: Request, progress: Progress
 ) -> Counterfactual:
     schema, cost, point = request.problem.schema, request.cost, progress.point
     assert point is not None
@@ -152,7 +152,7 @@ def _standing(request: Request, progress: Progress) -> str:
     return f"{spent}, not proven to be the least. Nothing costs less than {least}"
 
 
-def _limits(question: Question, request: Request) -> list[str]:
+def _limits(question: Asked, request: Request) -> list[str]:
     """What narrows the choice, besides the feature space."""
     problem, target, fixed, limits = request.problem, request.target, question.fixed, []
     if target is not None and target.labels:
@@ -178,7 +178,7 @@ def space_of_none(oracle: Oracle) -> str:
     return space_of(oracle) + kept
 
 
-def _values(oracle: ModelOracle[Any], question: Question, request: Request) -> list[str]:
+def _values(oracle: ModelOracle[Any], question: Asked, request: Request) -> list[str]:
     """To which values the numbers were allowed to move, unless that is all of the space."""
     values, free, has_data = request.values, request.problem.free, request.problem.data is not None
     has_levels = len(request.space.listed) > len(free.listed)

@@ -29,7 +29,7 @@ def input_sources(unwrapped: Unwrapped) -> Array:
 def read_preprocessing(black_box: BlackBox, inner: ImportedModel) -> Preprocessing:
     tracing = Tracing(black_box.unwrapped)
     traces, columns, ordinary = tracing.traces, tracing.columns, tracing.validity.ordinary
-    whole_codes, unlisted = set(), set()
+    whole_codes, unlisted, closed = set(), set(), set()
     for j, (source, state, *_) in enumerate(traces):
         native = inner.schema.columns[j]
         if j in inner.validity.unlisted and native.dtype is None:
@@ -43,6 +43,7 @@ def read_preprocessing(black_box: BlackBox, inner: ImportedModel) -> Preprocessi
             columns[source] = replace(native, name=columns[source].name, categories=known)
             whole_codes |= {source} if j in inner.validity.whole_codes else set()
             unlisted |= {source} if j in inner.validity.unlisted else set()
+            closed |= set() if has_stand_in else {source}  # XGBoost takes some unseen labels for known ones
         elif state in NUMBERS and (columns[source].categories, native.categories) != (None, None):
             raise _number_and_category(columns[source].name)
     for binned in tracing.bin_edges:
@@ -53,7 +54,7 @@ def read_preprocessing(black_box: BlackBox, inner: ImportedModel) -> Preprocessi
 
     schema = replace(schema_of(len(columns), black_box.labels), columns=tuple(columns))
     wider = replace(schema, columns=tuple(c if c.categories is None else with_unknown(c) for c in columns))
-    listed = [j for j in schema.categorical if columns[j].dtype != bool and j not in unlisted]
+    listed = [j for j in schema.categorical if columns[j].dtype != bool and j not in unlisted | closed]
     unknown = {j: len(wider.columns[j].categories or ()) - 1 for j in listed}
     open_ended = accepted(black_box, wider, unknown, ordinary)
     schema = replace(schema, columns=tuple(wider.columns[j] if j in open_ended else c for j, c in enumerate(columns)))

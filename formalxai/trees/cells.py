@@ -211,7 +211,7 @@ def plain_number(low: float, high: float, near: float) -> float:
 
 
 def value_in_each_cell(model: TreeEnsemble, feature: int, space: Space, seen: Array) -> Array:
-    """For each cell in a number's range, a value that was `seen`, or else a plain one. `seen` rises, and is in range."""
+    """For each cell in a number's range, a value that was `seen`, or else a plain one. `seen` rises within it."""
     cells = cells_of(model)
     allowed, low, high = cells.ranges(space)
     known, first = np.unique(cells.locate(feature, seen), return_index=True)

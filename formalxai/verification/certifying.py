@@ -1,4 +1,4 @@
-"""The certificate of a verification: the same searches, on the checker's reading of the model's own file, with a log."""
+"""The certificate of a verification: the same searches with a log, on the checker's reading of the model's file."""
 
 from typing import Any
 

@@ -15,7 +15,7 @@ _HALVINGS, _HALVINGS_OF_A_BLACK_BOX = 40, 12  # nothing is known of its rounding
 
 def tried_values(question: Question, feature: int) -> Array:
     values = np.unique(np.concatenate([own[0] for own in _values_by_side(question, feature)]))
-    return values[np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int)]
+    return np.asarray(values[np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int)])
 
 
 def _values_by_side(question: Question, feature: int) -> list[tuple[Array, bool]]:

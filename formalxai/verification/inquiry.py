@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -227,7 +227,7 @@ class Inquiry:
             """Whether the way's search at this change has ended within its work."""
             with suppress(OutOfWorkError):
                 move, limit = ways[k].move, WorkLimit(deadline, work)
-                if not ways[k].exceeds(change, lambda *pair: self._improves(move, *pair, deadline), limit):
+                if not ways[k].exceeds(change, partial(self._improves, move, deadline=deadline), limit):
                     uppers[k] = change
                 return True
             return False

@@ -1,6 +1,6 @@
 """The usual search, on the model of a pair of points.
 
-The checker writes both points as one sum of trees over numbered cells (part 7 of `checker.py`). For one model, each tree
+The checker writes both points as one sum of trees over numbered cells (part 7 of `checker.py`). For one model, a tree
 T becomes T(x) − T(x′), in which leaves that the move does not reach are exactly 0. For two, equal trees cancel. A
 linear or a curved term becomes a staircase over the cells, with its highest value on each step. The tree engine then
 looks for cells at which all needs of a violation may be met. If those hold no violation, and a staircase is to blame,
@@ -57,7 +57,7 @@ class Pairs:
 
 
 class PairSearch:
-    """The search for pairs that differ by one move, and meet some needs. `cuts` has the values that begin a new cell."""
+    """The search for pairs that differ by one move, and meet some needs. `cuts` has values that begin a new cell."""
 
     def __init__(self, pairs: Pairs, move: Move, needs: list[Need], cuts: dict[int, set[float]] | None = None) -> None:
         self._pairs, self._question, self.move, self.needs = pairs, pairs.question, move, needs
@@ -79,7 +79,7 @@ class PairSearch:
         return next(derived.candidates(deadline, offsets, box, None), None) is not None
 
     def proof(self, judge: Judge, deadline: Deadline) -> dict[str, Any] | None:
-        """A certificate's proof that no pair meets the needs, but for its key `needs`. None if the judge accepts one."""
+        """A certificate's proof that no pair meets the needs, but for its key `needs`. None if the judge takes one."""
         logs: list[ProofLog] = []
         if self._run(judge, deadline, None, logs):
             return None

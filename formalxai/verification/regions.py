@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formalxai.checker import Gap, Need
+from formalxai.checker import NO_MARGIN, Gap, Need
 from formalxai.data.boxes import box_of, inside, pinned, side_of, sides_apart, with_side
 from formalxai.data.domains import Space
 from formalxai.explanations.rules.coverage import Extent
@@ -94,10 +94,9 @@ class KeptDifference(FailingBox):
         ways = [way for way in inquiry.ways if way.move is seed.move]
         need = ways[column * len(ways) // len(rises)].needs[0]
         # The need of a way that is met where one side is higher, turned round: that side is not higher by enough.
-        is_first_higher = need.gaps[0].minus == -1
-        gaps = {
-            k: Gap(*gap[:2][:: -1 if is_first_higher == (rises[column] < 0) else 1], 0) for k, gap in need.gaps.items()
-        }
+        is_first_higher = need.gaps[0].minus == NO_MARGIN
+        keeps = is_first_higher != (rises[column] < 0)
+        gaps = {k: gap if keeps else Gap(gap.minus, gap.plus, 0) for k, gap in need.gaps.items()}
         cuts = {j: _cuts(question, j, seed) for j in range(len(seed.first)) if j not in question.first.space.listed}
         move = seed.move._replace(direction=0)
         self._search = PairSearch(pairs, move, [Need(gaps, need.factors, -need.offset)])
@@ -111,9 +110,7 @@ class KeptDifference(FailingBox):
 def _cuts(question: Question, feature: int, seed: Violation) -> set[float]:
     """Steps all over a range, and a cell of its own for each value of the seed."""
     own, space = np.array([seed.first[feature], seed.second[feature]]), question.first.space
-    steps = (
-        np.linspace(space.low[feature], space.high[feature], _STEPS) if space.low[feature] < space.high[feature] else []
-    )
+    steps = np.linspace(space.low[feature], space.high[feature], _STEPS * int(space.low[feature] < space.high[feature]))
     cuts = np.concatenate([steps, own, np.nextafter(own, np.inf)])
     return set(cuts[~np.isnan(cuts)].tolist())
 

@@ -246,4 +246,5 @@ def _routes(question: Question, point: Array, prediction: object, forbidden: int
             ends = decision.margins_of(question.outputs(0, point[None])[0] + sign * allowed, model.unit)
             margin, level = 0, float(sign * ends[sign < 0][0])
         if level < np.inf:
-            yield (Goal(*(margin, NO_MARGIN)[::sign], level - slack, level + 2 * slack),)
+            plus, minus = (margin, NO_MARGIN)[::sign]
+            yield (Goal(plus, minus, level - slack, level + 2 * slack),)

@@ -68,7 +68,7 @@ def _no_ones_point(question: Question) -> Array:
             if subject.holds((trial := np.where(np.arange(len(point)) == j, end, point))[None])[0]:
                 point = trial
                 break
-    return point
+    return np.asarray(point)
 
 
 def claim_of(question: Question, sides: list[checker.Problem], tolerance: float, rounding: float) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A model that is to be verified, with its data and its feature space."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,9 +11,11 @@ from formalxai.data.boxes import inside, side_of
 from formalxai.data.constraints import Impossible, Narrowing
 from formalxai.data.domains import LARGEST, Categorical, Domains, Real, Space
 from formalxai.data.groups import grouped_space, grouped_table, read_groups, ungrouped
+from formalxai.data.schema import loosely
 from formalxai.data.similarity import Similarity
 from formalxai.data.tables import Spread, Table
-from formalxai.importers.importing import Model
+from formalxai.importers.importing import Model, as_black_box
+from formalxai.importers.reordering import in_order
 from formalxai.models.imported import ImportedModel
 from formalxai.oracles.family import family_of
 from formalxai.oracles.problem import Problem, Shared
@@ -124,12 +127,12 @@ class Subject:
         return np.append(values, [np.nan] * bool(space.missing[j])), are_all, tells
 
     def _spread_out(self, feature: int, seen: Array) -> Array:
-        """A black box may have no use for values that it has never met, so it gets others only where they are declared."""
+        """A black box may have no use for values that it has never met, so it gets those only where declared."""
         values = seen[np.linspace(0, len(seen) - 1, min(len(seen), _TRIED_VALUES)).astype(int)]
         ends = np.array([self.space.low[feature], self.space.high[feature]])
         if (self.model is None and not self.space.declared[feature]) or np.abs(ends).max() >= LARGEST:
             return np.asarray(values if len(values) else ends[np.abs(ends).argmin()][None])
-        even = np.linspace(*ends, _TRIED_VALUES // 3 + 1)
+        even = np.linspace(ends[0], ends[1], _TRIED_VALUES // 3 + 1)
         return np.append(values, self.space.inward(np.full(len(even), feature), even, even)[0])
 
     def _edges(self, feature: int) -> Array:
@@ -151,18 +154,26 @@ def _with_options(table: Table, domains: Domains | None, narrowing: Narrowing) -
 
 def over_one_space(sources: list[Model], data: Any, domains: Domains | None, narrowing: Narrowing) -> list[Subject]:
     """Two models over the points that both take. A column that one of them takes for categories has only those."""
+    labels = [as_black_box(source).labels for source in sources]
+    if labels[0] and labels[1]:
+        _check_columns(labels[0], labels[1], sorted)
+    sources = [sources[0], in_order(sources[1], labels[0])]
     first, second = (Subject(source, data, domains, narrowing) for source in sources)
-    if ungrouped(first.schema).names != ungrouped(second.schema).names:
-        raise InputError(
-            f"The two models have different columns: {listing(first.schema.names)}, and {listing(second.schema.names)}. "
-            "Put each behind a pipeline that takes the same ones."
-        )
+    _check_columns(ungrouped(first.schema).names, ungrouped(second.schema).names, list)
     common: dict[Any, Any] = {first.schema.position(feature): domain for feature, domain in (domains or {}).items()}
     changes = {j: domain for j in range(len(first.schema)) if (domain := _common_domain(first, second, j)) is not None}
     if not changes:
         return [first, second]
-    named = {first.schema.names[j]: domain for j, domain in (common | changes).items()}
+    named: dict[Any, Any] = {first.schema.names[j]: domain for j, domain in (common | changes).items()}
     return [Subject(source, data, named, narrowing) for source in sources]
+
+
+def _check_columns(one: Sequence[Any], other: Sequence[Any], arranged: Callable[[Iterable[str]], list[str]]) -> None:
+    if arranged(loosely(str(name)) for name in one) != arranged(loosely(str(name)) for name in other):
+        raise InputError(
+            f"The two models have different columns: {listing(one)}, and {listing(other)}. "
+            "Put each behind a pipeline that takes the same ones."
+        )
 
 
 def _common_domain(first: Subject, second: Subject, j: int) -> Categorical | Real | None:

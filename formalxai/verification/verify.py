@@ -145,7 +145,7 @@ def verify_equivalent(
     Parameters
     ----------
     model, other : estimator, imported model, function or path
-        They have the same columns and the same classes, and may be of different libraries and families.
+        They have the same columns in any order and the same classes, and may be of different libraries and families.
     data : table
         As in `fx.verify_invariant`. The space has only the points that both models take.
     domains, groups, impossible, time_limit, output, tolerance : optional
@@ -165,8 +165,9 @@ def verify_equivalent(
     (False, [False, False, True, False])
     """
     _check(data, time_limit)
-    sources = [imported_if_possible(model), imported_if_possible(other)]
-    subjects = over_one_space(sources, data, domains, Narrowing(None, groups, impossible))
+    subjects = over_one_space(
+        [imported_if_possible(model), imported_if_possible(other)], data, domains, Narrowing(None, groups, impossible)
+    )
     return Verification(Question("equivalent", subjects, [Move(())], output, tolerance), time_limit)
 
 

@@ -73,8 +73,8 @@ class WayOfNumbers(Way):
 class WayThroughLinks(WayOfNumbers):
     """The prediction is a rising curve of the margin, so its change depends on where it starts.
 
-    Let the lower prediction be in a range [a, b]. For a change of c, that side's margin must be at most the margin of b,
-    and the other's at least that of a + c. A range in which those needs may be met is halved.
+    Let the lower prediction be in a range [a, b]. For a change of c, that side's margin must be at most that of b, and
+    the other's at least that of a + c. A range in which those needs may be met is halved.
     """
 
     def __init__(self, pairs: Pairs, move: Move, needs: list[Need]) -> None:

@@ -1,6 +1,8 @@
 """A property and its violations in words."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -45,8 +47,8 @@ def outputs_at(question: Question, found: Violation) -> tuple[str, str, str]:
     digits = next(
         (n for n in range(4, 18) if abs(float(f"{one[k]:.{n}g}") - one[k]) < 0.05 * abs(other[k] - one[k])), 17
     )
-    shown = (show(float(f"{own[k]:.{digits}g}")) for own in (one, other))
-    return output_of(question) + of_class, *shown  # type: ignore[return-value]
+    before, after = (show(float(f"{own[k]:.{digits}g}")) for own in (one, other))
+    return output_of(question) + of_class, before, after
 
 
 def _moved(found: Violation) -> list[int]:
@@ -86,6 +88,7 @@ def values_of(question: Question, point: Array, features: Array) -> str:
 def groups_of_rows(question: Question) -> list[tuple[str, Array]]:
     """The data's rows in a few named groups: by the first feature that moves, or else by the first model's output."""
     subject, features = question.first, question.moves[0].features
+    shown: Callable[[Any], str]
     if features:
         name, values = question.schema.names[features[0]], subject.points[:, features[0]]
         is_number, shown = features[0] not in question.schema.categorical, partial(question.schema.show, features[0])

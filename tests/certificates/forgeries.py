@@ -296,7 +296,7 @@ def pairs(*steps, needs=(0,)):
 REGRESSOR = MODEL | {"classes": None}
 OF_MARGINS = {"columns": ["yes"], "tolerance": 1.01, "rounding": 0, "proofs": [pairs()]}
 BY_COLOUR = OF_MARGINS | {"kind": "invariant", "features": [1]}
-ONE_CELL = LINE | {"model.tests": []}
+ONE_CELL = LINE | {"model.tests": [], "sets": []}
 NO_CHANGE = {"kind": "invariant", "features": [], "classes": ["no", "yes"], "rounding": 1e-16}
 NO_CHANGE["proofs"] = [pairs(needs=[2])]
 

@@ -123,6 +123,28 @@ def test_a_model_is_equivalent_to_its_file_and_not_to_one_more_tree(tmp_path):
     assert "never differ" in checker.check(fx.certify(found).content, files[0], other=checker.Given(files[1]))
 
 
+@pytest.mark.parametrize("kind", ["xgboost", "file", "lightgbm", "pipeline"])
+def test_the_order_of_the_other_models_columns_makes_no_difference(kind, tmp_path):
+    data = X.assign(d=pd.Categorical(np.where(X.d > 3, "high", "low")))
+    encoder = make_column_transformer((OneHotEncoder(), ["d"]), remainder="passthrough")
+    one, other = (
+        {
+            "lightgbm": LGBMRegressor(n_estimators=count, max_depth=2, verbose=-1),
+            "pipeline": make_pipeline(copy.deepcopy(encoder), DecisionTreeRegressor(max_depth=count)),
+        }.get(kind, XGBRegressor(n_estimators=count, max_depth=2, enable_categorical=True)).fit(
+            data[list(order)], SCORE
+        )
+        for count, order in ((3, "abcd"), (4, "dcab"))
+    )
+    apart = np.abs(one.predict(data) - other.predict(data[list("dcab")]))
+    if kind == "file":
+        other.save_model(other := tmp_path / "other.json")
+    found = fx.verify_equivalent(one, other, data, tolerance=0.1)
+    assert found.rows.tolist() == (apart > 0.1).tolist()
+    assert apart.max() <= found.worst[1] <= 1.01 * found.worst[0]
+    check_certificate(found, one, other)
+
+
 def test_rounding_alone_is_no_difference():
     model = LinearRegression().fit(X, SCORE)
     other = copy.deepcopy(model)
