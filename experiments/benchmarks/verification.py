@@ -16,7 +16,8 @@ from experiments.benchmarks.sensitivity_peer import largest_change
 from experiments.datasets import classified, locate
 from experiments.runner import need
 
-_PEER_LIMIT, _FOREST_LIMIT = 30.0, 10.0  # seconds
+_PEER_LIMIT, _FOREST_LIMIT = 60.0, 5.0  # seconds
+_MOST_TIME_OUTS = 2  # the peer takes the features from our quickest on, until it has run out of time so often
 _MODELS = {"XGBoost": 100, "XGBoost, 500 trees": 500, "default forest": None}
 
 
@@ -66,7 +67,10 @@ def measure(n_trees: int | None, path: Path) -> tuple[pd.DataFrame, float]:
             line |= {"lower": lower, "upper": upper, "worst s": seconds}
             lines.append(line)
     peak = gigabytes(peak=True)
-    for j, line in enumerate(lines if n_trees else ()):
-        seconds, theirs = timed(largest_change, fitted, features, j, _PEER_LIMIT)
+    time_outs = 0
+    for line in sorted(lines if n_trees else (), key=lambda own: own["worst s"]):
+        seconds, theirs = timed(largest_change, fitted, features, list(features).index(line["feature"]), _PEER_LIMIT)
         line |= {"MILP": np.nan if theirs is None else theirs, "MILP s": seconds}
+        if (time_outs := time_outs + (theirs is None)) == _MOST_TIME_OUTS:
+            break
     return pd.DataFrame(lines), peak

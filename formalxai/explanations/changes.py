@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formalxai.data.schema import Feature
-from formalxai.explanations.counterfactual import Counterfactual, Asked, counterfactual_of
+from formalxai.explanations.counterfactual import Asked, Counterfactual, counterfactual_of
 from formalxai.explanations.nearest import drawn_in, may_have_point, search
 from formalxai.explanations.queries import positions_of
 from formalxai.oracles.base import Oracle, takes_oracle, without_tolerance

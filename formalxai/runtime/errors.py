@@ -85,10 +85,13 @@ class FormalXAIWarning(UserWarning):
         return worded(self)
 
 
+_NOT_THE_USER = ("formalxai.", "contextlib", "functools")  # modules
+
+
 def warn(*parts: str | Option) -> None:
     """Issue a `FormalXAIWarning` at the user's own line, however deep in formalxai this is called."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("formalxai."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USER):
         frame, level = frame.f_back, level + 1
     warnings.warn(FormalXAIWarning(*parts), stacklevel=level)
 

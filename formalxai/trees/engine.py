@@ -56,6 +56,7 @@ _MANY_LEAVES = 200_000
 
 
 # On very many boosted trees, a search that is not done in so many microseconds gives way to one with a tighter bound.
+# Not so on the trees of a pair, most of whose leaves are 0: there the cheap bound is some 30 times faster.
 MANY_TREES, _PATIENCE_WITH_MANY_TREES = 300, 15_000
 
 
@@ -78,7 +79,8 @@ class TreeEngine(GridOracle, Engine[TreeEnsemble]):
         super().__init__(problem)
         compile_ahead(fill_root, settle_at_home, lower_by_local_search, free_up_to, search_within)  # in order of need
         model = self.grid.model
-        self._has_many_trees = len(model.tree_margin) >= MANY_TREES * len(model.base) and not model.decision.exact_ties
+        is_boosted = not (model.decision.exact_ties or model.is_of_pairs)
+        self._has_many_trees = is_boosted and len(model.tree_margin) >= MANY_TREES * len(model.base)
         self._column_order = np.arange(self.n_features)
         self._n_nodes = len(model.values)
         self._is_small = self._n_nodes <= SMALL_NODES and not self._has_many_trees

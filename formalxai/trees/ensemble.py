@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class TreeEnsemble(ImportedModel):
     base: Array
     # Above 0 where the trees are lookup tables, with a leaf for nearly every cell: the usual deviation within a table.
     table_spread: float = 0.0
+    is_of_pairs: ClassVar[bool] = False  # whether it is a sum of differences, as `from_checker.py` makes them
     memo: Memo = field(default_factory=lambda: Memo(MEMO_BYTES), init=False)  # what is derived from the model alone
 
     def table(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int] | None = None) -> T:

@@ -24,6 +24,8 @@ from formalxai.trees.ensemble import LeafGaps, Tree, TreeEnsemble, assemble
 class DerivedEnsemble(TreeEnsemble):
     """A goal's `plus` names one column of the leaves. It predicts nothing, so its black box is never asked."""
 
+    is_of_pairs = True
+
     def leaf_gaps(self, goal: Goal, prediction: Any, operator: Operator) -> LeafGaps:
         adds = np.ascontiguousarray(self.values[:, goal.plus])
         return LeafGaps(np.arange(len(self.nodes.roots)), adds, adds, np.unique(adds, return_inverse=True)[1], 0.0)

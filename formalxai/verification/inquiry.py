@@ -18,7 +18,7 @@ from formalxai.verification.rows import Scan
 from formalxai.verification.ways import Way, WayOfNumbers, claim_that_it_holds, ways_of
 
 CLOSE_ENOUGH = 1.0099  # the ratio of the bounds on the largest change
-_PROGRESS = 1.001
+_PROGRESS, _LAST_STEP = 1.001, 1.1  # ratios: of a lower bound that counts as better, and of bounds that one step joins
 _FIRST_ROWS, _STARTS = 600, 16
 _FIRST_WORK, _GROWTH = 3e6, 4  # microseconds
 _MOST_POINTS = 100_000  # of a space that is gone through point by point
@@ -232,10 +232,11 @@ class Inquiry:
                 return True
             return False
 
+        hard = set[int]()
         while (most := max(uppers)) > aim():
             self.upper, k = most, uppers.index(most)
-            if not bounds(k, aim()):
-                while uppers[k] > 1.1 * aim() and bounds(k, min(math.sqrt(aim() * uppers[k]), 4 * aim())):
-                    self.upper = max(uppers)
-                work *= _GROWTH
+            is_direct = k not in hard or most <= _LAST_STEP * aim()
+            if not bounds(k, aim() if is_direct else min(math.sqrt(aim() * most), _GROWTH * aim())):
+                work *= _GROWTH if k in hard else 1
+                hard.add(k)
         self.upper = max(most, self.lower) if self.lower else 0.0

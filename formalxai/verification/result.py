@@ -200,7 +200,7 @@ class Verification(Certifiable):
     def _text(self) -> VerdictText:
         question, rows, worst = self._question, self._rows_in_words(), self._worst_in_words()
         verdict = {True: "HOLDS", False: "FAILS", None: "UNDECIDED"}[self.holds]
-        lines = [f"{verdict}: {wording.property_of(question)} ({self.space})."]
+        lines = [f"{verdict}: {wording.property_of(question, self.holds)} ({self.space})."]
         if self.holds is False and self._violation is not None:
             lines.append(f"{self._place_of(self._violation)}, {wording.violation_of(question, self._violation)}.")
         elif self.holds is None:

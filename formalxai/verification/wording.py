@@ -24,17 +24,25 @@ def _beyond_tolerance(question: Question) -> str:
     return f" by more than {show(question.tolerance)}" if question.tolerance else ""
 
 
-def property_of(question: Question) -> str:
+def property_of(question: Question, holds: bool | None) -> str:
+    """The property itself if it holds, and else its negation."""
     output, by, names = output_of(question), _beyond_tolerance(question), question.schema.names
+
+    def does(verb: str) -> str:
+        return f"never {verb}s" if holds else f"can {verb}"
+
     if question.kind == "equivalent":
-        return f"the two models never differ in {output}{by}"
-    if question.kind == "invariant":
-        return f"changing {' and '.join(names[j] for j in question.moves[0].features)} alone never changes {output}{by}"
-    parts = []
-    for direction, verb in ((1, "lowers"), (-1, "raises")):
-        if own := [names[move.features[0]] for move in question.moves if move.direction == direction]:
-            parts.append(f"raising {' or '.join(own)} alone never {verb} {output}{by}")
-    return ", and ".join(parts)
+        parts = [f"the two models {'never' if holds else 'can'} differ in {output}{by}"]
+    elif question.kind == "invariant":
+        moved = " and ".join(names[j] for j in question.moves[0].features)
+        parts = [f"changing {moved} alone {does('change')} {output}{by}"]
+    else:
+        parts = [
+            f"raising {' or '.join(own)} alone {does(verb)} {output}{by}"
+            for direction, verb in ((1, "lower"), (-1, "raise"))
+            if (own := [names[move.features[0]] for move in question.moves if move.direction == direction])
+        ]
+    return "whether " * (holds is None) + (", and " if holds else ", or ").join(parts)
 
 
 def outputs_at(question: Question, found: Violation) -> tuple[str, str, str]:

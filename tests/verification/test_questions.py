@@ -50,6 +50,17 @@ def test_constrained_boosters_are_proven_monotone(kind, count):
     assert fx.verify_monotone(model, X, increasing="b").holds is False
 
 
+@pytest.mark.parametrize("method", ["intermediate", "advanced"])
+def test_lightgbms_looser_methods_break_their_constraints_on_missing_values(method):
+    data = X.mask(np.random.default_rng(0).random(X.shape) < 0.1)
+    options = {"monotone_constraints": (1, -1, 0, 0), "monotone_constraints_method": method, "verbose": -1}
+    model = LGBMRegressor(**options).fit(data, SCORE)
+    found = fx.verify_monotone(model, data, **SIGNS)
+    assert found.holds is False
+    step = found.witness.diff().iloc[1].fillna(0)
+    assert (step.a - step.b) * np.diff(model.predict(found.witness))[0] < 0
+
+
 def test_a_violation_that_no_row_has_is_found_and_brought_near_one():
     corner = pd.DataFrame({"a": [9, 9], "b": [1, 2], "c": [9, 9], "d": [9.0, 9]})
     model = DecisionTreeRegressor().fit(pd.concat([X, corner]), [0] * len(X) + [0, 0.25])
