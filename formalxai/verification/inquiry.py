@@ -221,7 +221,9 @@ class Inquiry:
         uppers, work = [min(self.upper, way.most(deadline)) for way in ways], _FIRST_WORK
 
         def aim() -> float:
-            return max(CLOSE_ENOUGH * self.lower, self.question.rounding)
+            """The rounding is added to the bound afterwards, so there is room left for it if it is small."""
+            rounding = self.question.rounding
+            return max(CLOSE_ENOUGH * self.lower - rounding, _PROGRESS**2 * self.lower, rounding)
 
         def bounds(k: int, change: float) -> bool:
             """Whether the way's search at this change has ended within its work."""

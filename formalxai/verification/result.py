@@ -52,8 +52,8 @@ class Verification(Certifiable):
         Whether each False in `rows` is proven. It is not for a black box, or at the time limit.
     worst : (float, float) or None
         For a number, bounds on its largest change in the forbidden way. The lower one is reached by some pair, and the
-        upper one is proven, or infinite. They are within 1% of each other unless the search was cut short.
-        None for a class.
+        upper one is proven, or infinite. They are within 1% of each other, or at worst `rounding` more,
+        unless the search was cut short. None for a class.
     regions : list of Rule
         A few rules, the widest first. Every point that meets one is part of a violation. A black box has none.
     rounding : float
@@ -139,7 +139,8 @@ class Verification(Certifiable):
             return None
         with self._working("the bounds on the largest change are further apart than 1%") as deadline:
             self._inquiry.bound_the_change(deadline)
-        return self._inquiry.lower, max(self._inquiry.lower, self._inquiry.upper)
+        lower, upper = self._inquiry.lower, max(self._inquiry.lower, self._inquiry.upper)
+        return lower, upper and upper + self.rounding  # the search is in exact arithmetic, and `predict` is not
 
     @cached_property
     def regions(self) -> list[Rule]:
@@ -178,7 +179,7 @@ class Verification(Certifiable):
             )
         if self.worst is None or self.worst[1] == math.inf or self._inquiry.is_of_black_box:
             raise UndecidedError("Nothing has been proven, so there is no certificate.")
-        return certificate_of(self._question, self.worst[1], deadline)
+        return certificate_of(self._question, max(self.worst[1] - self.rounding, 0), deadline)
 
     def __getstate__(self) -> dict[str, Any]:
         """All parts, and neither the model nor the data."""

@@ -198,8 +198,9 @@ def _ranks(subject: Subject, feature: int) -> Array | None:
         return np.array([order.get(label, np.nan) for label in column.categories], float)
     if column.time_kind is not None:
         return column.quantities(np.arange(len(column.categories), dtype=float))
-    if not (storage.is_category or is_group) and all(isinstance(label, Real) for label in column.categories):
-        return np.array(column.categories, float)
+    numbers = np.array([label if isinstance(label, Real) else np.nan for label in column.categories], float)
+    if not (storage.is_category or is_group or np.isnan(numbers[subject.space.listed[feature].astype(int)]).any()):
+        return numbers
     raise InputError(
         f"{column.name!r} is a category without an order, so nothing can rise with it. Give it pandas' ordered "
         "category dtype, or verify that the model is invariant in it."

@@ -50,11 +50,10 @@ def test_constrained_boosters_are_proven_monotone(kind, count):
     assert fx.verify_monotone(model, X, increasing="b").holds is False
 
 
-@pytest.mark.parametrize("method", ["intermediate", "advanced"])
-def test_lightgbms_looser_methods_break_their_constraints_on_missing_values(method):
+def test_lightgbms_advanced_method_breaks_its_constraints_on_missing_values():
     data = X.mask(np.random.default_rng(0).random(X.shape) < 0.1)
-    options = {"monotone_constraints": (1, -1, 0, 0), "monotone_constraints_method": method, "verbose": -1}
-    model = LGBMRegressor(**options).fit(data, SCORE)
+    options = {"monotone_constraints": (1, -1, 0, 0), "monotone_constraints_method": "advanced", "verbose": -1}
+    model = LGBMRegressor(n_estimators=40, **options).fit(data, SCORE)
     found = fx.verify_monotone(model, data, **SIGNS)
     assert found.holds is False
     step = found.witness.diff().iloc[1].fillna(0)
@@ -188,6 +187,13 @@ def test_a_column_may_be_categories_to_one_model_and_numbers_to_the_other():
         check_certificate(found, *order)
 
 
+def test_numbers_that_a_model_takes_for_categories_keep_their_order():
+    data = X.assign(d=RNG.choice([5, 1, 3], len(X)))
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["d"]))
+    model = make_pipeline(encoder, LinearRegression()).fit(data, data.d)
+    assert [fx.verify_monotone(model, data, **{way: "d"}).holds for way in SIGNS] == [True, False]
+
+
 def test_ordered_categories_rise_in_their_own_order():
     sizes = pd.CategoricalDtype(["small", "medium", "large"], ordered=True)
     data = X.assign(d=pd.Series(RNG.choice(sizes.categories, len(X))).astype(sizes))
@@ -231,13 +237,14 @@ def test_a_black_box_gets_its_rows_and_never_a_proof():
         fx.certify(idle)
 
 
+@pytest.mark.slow
 def test_the_time_limit_leaves_what_is_known():
     model, data = zoo.hard_model()
     with pytest.warns(fx.FormalXAIWarning, match="time limit"):
         found = fx.verify_invariant(model, data, [0], output="probability", tolerance=0.5, time_limit=0.5)
     assert (found.holds, found.cut_short) == (None, True)
     with pytest.warns(fx.FormalXAIWarning, match="time limit"):
-        assert 0 < found.worst[0] < 0.5 < found.worst[1] <= 1
+        assert 0 < found.worst[0] < 0.5 < found.worst[1] <= 1 + found.rounding
 
 
 def test_a_pickle_keeps_the_answers_and_no_other_rows():

@@ -47,7 +47,7 @@ def ask(name, model, features, rows, options, rng, other=None):
         names = rng.choice(list(features), rng.choice([1, 1, 2]), replace=False).tolist()
         moves, verify = [(names, 0)], lambda **more: fx.verify_invariant(model, data, names, **more)
     else:
-        numbers = [name for name in "abc" if features[name].dtype.kind in "iufb"]
+        numbers = [own for own in "abc" if features[own].dtype.kind in "iufb"]
         moves = [([name], rng.choice([1, -1])) for name in rng.permutation(numbers)[: rng.choice([1, 1, 2])]]
         up, down = ([str(names[0]) for names, direction in moves if direction == own] for own in (1, -1))
         verify = lambda **more: fx.verify_monotone(model, data, up, down, **more)  # noqa: E731

@@ -76,8 +76,8 @@ class Truth:
         assert (rows <= maybe[data_positions]).all()
         if found.worst is not None:
             (lower, upper), largest = found.worst, max(most.max(), 0)
-            assert lower - noise <= largest <= upper + noise
-            assert upper <= max(1.01 * lower, noise)
+            assert lower - noise <= largest <= (upper or noise)
+            assert upper <= max(1.01 * lower, 1.003 * lower + noise)
         if found.holds:
             assert (found.witness, found.regions) == (None, [])
             return
