@@ -16,7 +16,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
 
-def largest_change(model: Any, data: pd.DataFrame, feature: int, time_limit: float) -> float | None:
+def largest_change(
+    model: Any, data: pd.DataFrame, feature: int, time_limit: float, *, presolve: bool = True
+) -> float | None:
     """To within 1%, over the data's ranges. None at the time limit."""
     trees = json.loads(model.get_booster().save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     columns: dict[Any, int] = defaultdict(lambda: len(columns))
@@ -64,6 +66,6 @@ def largest_change(model: Any, data: pd.DataFrame, feature: int, time_limit: flo
         constraints=LinearConstraint(coo_array((factor, (row, column))), *np.array([own[1:] for own in rows]).T),
         integrality=is_binary,
         bounds=Bounds(low, high),
-        options={"time_limit": time_limit, "mip_rel_gap": 0.01},
+        options={"time_limit": time_limit, "mip_rel_gap": 0.01, "presolve": presolve},
     )
     return -float(result.fun) if result.status == 0 else None

@@ -69,7 +69,10 @@ def measure(n_trees: int | None, path: Path) -> tuple[pd.DataFrame, float]:
     peak = gigabytes(peak=True)
     time_outs = 0
     for line in sorted(lines if n_trees else (), key=lambda own: own["worst s"]):
-        seconds, theirs = timed(largest_change, fitted, features, list(features).index(line["feature"]), _PEER_LIMIT)
+        peer = partial(largest_change, fitted, features, list(features).index(line["feature"]), _PEER_LIMIT)
+        seconds, theirs = timed(peer)
+        if theirs is not None and 1.0101 * theirs < line["lower"]:  # HiGHS's presolve can cut off the optimum
+            theirs = peer(presolve=False) or theirs
         line |= {"MILP": np.nan if theirs is None else theirs, "MILP s": seconds}
         if (time_outs := time_outs + (theirs is None)) == _MOST_TIME_OUTS:
             break
