@@ -5,6 +5,7 @@ from .analysis.compare import compare as compare
 from .analysis.comparison import Comparison as Comparison
 from .analysis.ranking import Overlap as Overlap
 from .analysis.ranking import rbo as rbo
+from .analysis.summary import summarize as summarize
 from .analysis.tables import save_table as save_table
 from .attribution.checkpoint import Checkpoint as Checkpoint
 from .attribution.games import Game as Game
@@ -47,6 +48,8 @@ from .importers.importing import import_model as import_model
 from .models.imported import ImportedModel as ImportedModel
 from .oracles.base import Oracle as Oracle
 from .oracles.sample import SampleOracle as SampleOracle
+from .reports.report import Report as Report
+from .reports.report import report as report
 from .runtime.errors import FormalXAIError as FormalXAIError
 from .runtime.errors import FormalXAIWarning as FormalXAIWarning
 from .runtime.errors import InputError as InputError

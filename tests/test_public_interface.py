@@ -29,6 +29,7 @@ RESULTS = (
     fx.ProtectedAudit,
     fx.Certificate,
     fx.Verification,
+    fx.Report,
 )
 OPAQUE = (fx.Oracle, fx.ImportedModel)  # their other members are for formalxai's own algorithms
 FUNCTIONS = {name: thing for name in fx.__all__ if inspect.isfunction(thing := getattr(fx, name))}
@@ -51,8 +52,10 @@ def parsed(lines):
 
 
 def is_part(owner, value):
-    """A verification works its parts out when they are read."""
-    return owner is fx.Verification and isinstance(value, property | functools.cached_property)
+    """These results work some parts out when they are read."""
+    return owner in (fx.Verification, fx.Counterfactual, fx.Report) and isinstance(
+        value, property | functools.cached_property
+    )
 
 
 def describe(name, thing):

@@ -18,6 +18,7 @@ from experiments.benchmarks import (
     last_release,
     models,
     pairwise,
+    report,
     rules,
     sample,
     sampler,
@@ -47,6 +48,7 @@ BENCHMARKS = {
         counterfactuals,
         certificates,
         verification,
+        report,
     )
 }
 

@@ -138,7 +138,7 @@ class CellRelaxation:
         zeros, no_pieces, rows = np.zeros(self._width), np.zeros(0), len(self.needs)
         picks, prices = _ends_of(among) if is_inner else among, self._table.prices[among]
         terms = Terms(
-            **dict.fromkeys(("origin", "per_unit", "flat", "size"), zeros),
+            **dict.fromkeys(("origin", "per_unit", "flat", "size", "start"), zeros),
             scale=zeros + 1,
             bits=np.full(self._width, 64),
             power=1,

@@ -5,11 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from formalxai.analysis import saved_comparisons
 from formalxai.analysis.irrelevance import Prover, Relevance, shown_by
-from formalxai.attribution.result import SAMPLE_CAVEAT, Attribution
+from formalxai.attribution.printing import SAMPLE_CAVEAT
+from formalxai.attribution.result import Attribution
+from formalxai.display.parts import Finding, Grid, Names
+from formalxai.display.rendering import Displayed
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import counted, listing, warn
+from formalxai.runtime.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,11 +30,11 @@ _PRINTED = {
 }
 _SAMPLES = {"auto": "the sample that shap queried", "guided": "a guided sample", "data": "the data"}
 _OF_QUERIED_ROWS = ("n_samples", "predict_seconds")
-_NOT_KEPT = "A copied or unpickled comparison has no model to ask. Call misleading() on the original."
+_NOT_KEPT = "A copied or unpickled comparison has no model to ask. Call misleading() or save() on the original."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayed):
     """SHAP beside nuSHAP. Each array has an entry for each row.
 
     Attributes
@@ -60,6 +65,7 @@ class Comparison:
     predict_seconds: Array
     nushap_seconds: Array
     _prover: Prover | None = field(default=None, kw_only=True)
+    _decided: list[Relevance] = field(default_factory=list, kw_only=True)  # by row, what `misleading` last found
 
     def to_frame(self) -> "pd.DataFrame":
         """A line for each row, with the index of `misleading()`: the arrays, and then what is said of the row."""
@@ -113,23 +119,77 @@ class Comparison:
         from formalxai.analysis.misleading import misleading_rows
 
         Deadline(time_limit)  # which checks it
-        if self._prover is None:
-            relevance = [_without_proofs(row) for row in self.nushap]
-        else:
-            relevance = self._prover(self.nushap, self._prover.time_limit if time_limit is None else time_limit)
-        frame = misleading_rows(self.shap, relevance)
+        if self._prover is not None:
+            self._decided[:] = self._prover(self.nushap, self._prover.time_limit if time_limit is None else time_limit)
+        frame = misleading_rows(self.shap, self._relevance())
         if undecided := [label for label, names in frame["undecided"].items() if names]:
             message = f"Relevance is not fully decided in {counted(len(undecided), 'row')}: {listing(undecided)}."
             warn(f"{message} Their notes say why.")
         return frame
 
+    def save(self, path: PathLike) -> None:
+        """Write JSON that `load` reads in this release and every later one. It holds neither the model nor `data`.
+
+        It has the table of the last call of `misleading()`, which is made now if there was none.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced atomically.
+        """
+        saved_comparisons.save(path, self.nushap, self.shap, self._arrays(), self._relevance())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Comparison":
+        """Read a comparison that `save` wrote, in this release or an earlier one.
+
+        Parameters
+        ----------
+        path : str or path
+            The JSON file.
+
+        Returns
+        -------
+        Comparison
+            Its `misleading()` gives the saved table. A damaged file raises `InputError`, which names the flaw.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+        >>> found = fx.compare(either, None, [[1, 0]], shap_explainer=[[0.1, 0.9]], scope="model")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     found.save(pathlib.Path(folder, "either.json"))
+        ...     fx.Comparison.load(pathlib.Path(folder, "either.json")).misleading()["irrelevant"].tolist()
+        [['x1']]
+        """
+        return cls(**saved_comparisons.load(path))
+
     def __repr__(self) -> str:
-        heading = f"{name_of_shap(self.shap)} beside {name_of_nushap(self)}, over {counted(len(self.rbo), 'row')}"
+        return "\n\n".join([self._heading(), self._figures().to_string(float_format=_figure), *self._caveats()])
+
+    def _findings(self, names: Names) -> list[Finding]:
+        table = self._figures()
+        lines = [[str(name), *map(_figure, line)] for name, line in table.iterrows()]
+        return [
+            Finding(None, f"{self._heading()}.", grid=Grid(["", *table], lines, (1, 2, 3)), small_print=self._caveats())
+        ]
+
+    def _heading(self) -> str:
+        return f"{name_of_shap(self.shap)} beside {name_of_nushap(self)}, over {counted(len(self.rbo), 'row')}"
+
+    def _figures(self) -> "pd.DataFrame":
         table = self.summary().loc[list(_PRINTED)].dropna(how="all")
         table = table.drop(index=[name for name in _OF_QUERIED_ROWS if not getattr(self, name).any()])
-        table = table.rename(index=_PRINTED, columns={"min": "least", "max": "greatest"})
-        blocks = [heading, table.to_string(float_format=_figure), *self._caveats()]
-        return "\n\n".join(blocks)
+        return table.rename(index=_PRINTED, columns={"min": "least", "max": "greatest"})
+
+    def _relevance(self) -> list[Relevance]:
+        if not self._decided and self._prover is not None:
+            self.misleading()
+        return self._decided or [_without_proofs(row) for row in self.nushap]
+
+    def _arrays(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in saved_comparisons.ARRAYS}
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the results alone, and neither the model nor the data."""
@@ -140,8 +200,7 @@ class Comparison:
 
         from formalxai.analysis.misleading import index_of
 
-        columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return pd.DataFrame(columns, index=index_of(self.shap))
+        return pd.DataFrame(self._arrays(), index=index_of(self.shap))
 
     def _caveats(self) -> list[str]:
         caveats = []

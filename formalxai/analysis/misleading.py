@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from formalxai.analysis.irrelevance import Relevance
-from formalxai.attribution.result import Attribution, tie_groups
+from formalxai.attribution.result import Attribution
+from formalxai.attribution.ties import tie_groups
 from formalxai.runtime.arrays import Array
 
 _ON_A_SAMPLE = "Irrelevance is not proven of the model: it only means that a search found no evidence against it."

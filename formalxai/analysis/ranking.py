@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from formalxai.attribution.result import Attribution, tie_groups
+from formalxai.attribution.result import Attribution
+from formalxai.attribution.ties import tie_groups
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.errors import InputError, check_count, check_fraction
 

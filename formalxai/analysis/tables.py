@@ -1,43 +1,46 @@
 """Data frames as CSV, JSON, LaTeX and Markdown. Whatever text they hold stays text."""
 
 import csv
+import html
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
-from formalxai.data.schema import printable
-from formalxai.runtime.arrays import plain
-from formalxai.runtime.errors import InputError
+from formalxai.analysis.latex import latex_table
+from formalxai.analysis.typesetting import TextColumn, as_text, rounded, text_columns
+from formalxai.explanations.counterfactual import Counterfactual
+from formalxai.explanations.feature_sets import FeatureSet
+from formalxai.explanations.queries import Explanations
+from formalxai.runtime.errors import InputError, Option, check_count
 from formalxai.runtime.files import PathLike, write_text
 
 FORMAT_OF_ENDING = {".csv": "csv", ".json": "json", ".tex": "latex", ".md": "markdown"}
 
-# pandas leaves out < > | and ", which LaTeX's default font prints as other signs, and [ and *, which a line break
-# before them takes for its own arguments.
-_LATEX = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"}
-    | {sign: "{" + sign + "}" for sign in "[]*`"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"≤": r"$\le$", "≥": r"$\ge$", "≠": r"$\ne$", "∈": r"$\in$", "−": "$-$", "∞": r"$\infty$"}
-)
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~$&]")
 
 
-def save_table(table: Any, path: PathLike) -> None:
+def save_table(
+    table: Any, path: PathLike, *, digits: int | None = None, caption: str | None = None, label: str | None = None
+) -> None:
     """Write a table for a paper, a page or a spreadsheet, with its text escaped for that use.
 
     Parameters
     ----------
-    table : pandas.DataFrame, or a result that has `to_frame`
-        Its index is written too, unless that merely counts the lines.
+    table : pandas.DataFrame, or a result
+        A frame's index is written too, unless that merely counts the lines. A result gives its `to_frame()`. A list
+        of AXps, CXps or counterfactuals, and `fx.Explanations`, give theirs one after the other, with a number.
     path : str or path
-        Its ending gives the format: .tex for a LaTeX `tabular` (with booktabs), .md, .csv or .json. The first two
-        round computed numbers to four digits, and join lists with commas.
+        Its ending gives the format: .tex for LaTeX (with booktabs), .md, .csv or .json. The first two are for people:
+        they round each column of computed numbers alike, and put an estimate together with its `_lower` and `_upper`.
+    digits : int, optional
+        The decimals of computed numbers. By default LaTeX and Markdown show about four digits, and the others all.
+    caption, label : str, optional
+        Either makes a LaTeX table float. The caption is plain text. In Markdown it stands above the table.
 
     Examples
     --------
@@ -49,19 +52,38 @@ def save_table(table: Any, path: PathLike) -> None:
     """
     if (form := FORMAT_OF_ENDING.get(Path(path).suffix.lower())) is None:
         raise InputError(f"{path} has no ending that is known. Use {', '.join(FORMAT_OF_ENDING)}.")
-    frame = table.to_frame() if hasattr(table, "to_frame") and not isinstance(table, pd.DataFrame) else table
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"save_table takes a pandas data frame or a result, not {type(table).__name__}.")
+    if digits is not None:
+        check_count("digits", digits, least=0)
+    for name, given in (("caption", caption), ("label", label)):
+        if given is not None and not (isinstance(given, str) and form in ("latex", "markdown")):
+            raise InputError(Option(name), " is a text for a .tex or an .md file.")
+    frame = _frame_of(table)
     if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
         frame = frame.reset_index(allow_duplicates=True)
-    if isinstance(frame.columns, pd.MultiIndex):
-        frame = frame.set_axis([_joined(levels) for levels in frame.columns], axis=1)
-    write_table(path, table_as_text(frame, form), form)
+    write_table(path, table_as_text(frame, form, digits, caption, label), form)
 
 
-def _joined(levels: tuple[Any, ...]) -> str:
-    """A heading of several levels as one. Beneath the name of an index, pandas leaves the levels empty."""
-    return ", ".join(filter(None, (_cell(level, rounded=False) for level in levels)))
+def _frame_of(table: Any) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if hasattr(table, "to_frame"):
+        return table.to_frame()
+    several = [*table.axps, *table.cxps] if isinstance(table, Explanations) else table
+    if isinstance(several, list | tuple) and all(isinstance(one, FeatureSet | Counterfactual) for one in several):
+        frames = [
+            one.to_frame()
+            .assign(**{"kind": one.kind} if isinstance(one, FeatureSet) else {})
+            .reindex(range(max(1, _size(one))))
+            for one in several
+        ]
+        if not frames:
+            return pd.DataFrame(columns=["number", "feature"])
+        return pd.concat(dict(enumerate(frames, 1)), names=["number"]).droplevel(1).reset_index()
+    raise InputError(f"save_table takes a pandas data frame or a result, not {type(table).__name__}.")
+
+
+def _size(found: FeatureSet | Counterfactual) -> int:
+    return len(found if isinstance(found, FeatureSet) else found.changes)
 
 
 def write_table(path: PathLike, text: str, form: str) -> None:
@@ -69,9 +91,22 @@ def write_table(path: PathLike, text: str, form: str) -> None:
     write_text(path, "\ufeff" + text if needs_mark else text)
 
 
-def table_as_text(frame: pd.DataFrame, form: str) -> str:
+def table_as_text(
+    frame: pd.DataFrame, form: str, digits: int | None = None, caption: str | None = None, label: str | None = None
+) -> str:
     """The columns of a frame, without its index, in one of the formats."""
-    return {"csv": _csv, "json": _json, "latex": _latex, "markdown": _markdown}[form](frame)
+    if form == "latex":
+        return latex_table(text_columns(frame, digits), caption, label)
+    if form == "markdown":
+        return _markdown(text_columns(frame, digits), caption, label)
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis([_joined(map(as_text, levels)) for levels in frame.columns], axis=1)
+    return (_csv if form == "csv" else _json)(frame if digits is None else rounded(frame, digits))
+
+
+def _joined(levels: Iterable[str]) -> str:
+    """A heading of several levels as one. Beneath the name of an index, pandas leaves the levels empty."""
+    return ", ".join(filter(None, levels))
 
 
 def _csv(frame: pd.DataFrame) -> str:
@@ -90,38 +125,15 @@ def _json(frame: pd.DataFrame) -> str:
     return json.dumps(records, ensure_ascii=False, default=str, indent=1) + "\n"
 
 
-def _latex(frame: pd.DataFrame) -> str:
-    def escape(text: str) -> str:
-        return re.sub("-(?=-)", "-{}", text.translate(_LATEX))  # two hyphens would become a dash
+def _markdown(columns: list[TextColumn], caption: str | None, label: str | None) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", text)
 
-    cells, sides = _for_people(frame, escape)
-    return str(cells.to_latex(index=False, escape=False, column_format="".join(side[0] for side in sides)))
-
-
-def _markdown(frame: pd.DataFrame) -> str:
-    cells, sides = _for_people(frame, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
-    return str(cells.to_markdown(index=False, disable_numparse=True, colalign=sides if len(cells) else None)) + "\n"
-
-
-def _for_people(frame: pd.DataFrame, escape: Callable[[str], str]) -> tuple[pd.DataFrame, list[str]]:
-    """Every cell and heading as escaped text, and the side that each column is set to."""
-    columns, sides = [], []
-    for heading, column in frame.items():
-        is_users_own = heading in ("value", "reference", "row", "row_label", "reference_label")
-        columns.append([escape(printable(_cell(value, rounded=not is_users_own))) for value in column.tolist()])
-        sides.append("right" if column.dtype.kind in "iuf" else "left")
-    headings = [escape(printable(_cell(heading, rounded=False))) for heading in frame.columns]
-    return pd.DataFrame(list(zip(*columns, strict=True)), columns=headings, dtype=object), sides
-
-
-def _cell(value: Any, *, rounded: bool) -> str:
-    value = plain(value)
-    if isinstance(value, dict):
-        return ", ".join(f"{name} = {_cell(item, rounded=False)}" for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return ", ".join(_cell(item, rounded=False) for item in value)
-    if pd.isna(value) is True:
-        return ""
-    if isinstance(value, float) and rounded:
-        return f"{value:.0f}" if abs(value) >= 1000 else f"{value + 0.0:.4g}"
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    cells = [map(" ".join, zip(own.cells, *filter(None, [own.intervals]), strict=True)) for own in columns]
+    lines = [[escaped(cell) for cell in line] for line in zip(*cells, strict=True)]
+    sides = ["right" if own.is_number else "left" for own in columns] if lines else None
+    headings = [escaped(_joined(own.heading)) for own in columns]
+    table = tabulate(lines, headings, tablefmt="pipe", disable_numparse=True, colalign=sides)
+    above = [f'<a id="{html.escape(label)}"></a>'] if label else []
+    above += [f"Table: {escaped(as_text(caption))}"] if caption else []
+    return "\n\n".join([*above, table]) + "\n"

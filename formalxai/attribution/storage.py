@@ -96,15 +96,21 @@ def load(path: PathLike) -> dict[str, Any]:
     return fields_of(document, path)
 
 
-def fields_of(document: Any, path: PathLike) -> dict[str, Any]:
-    """The fields of a decoded document, checked. Those that its version lacks are None."""
-    if not isinstance(document, dict) or str(document.pop("format", None)) != FORMAT:
-        raise InputError(f"{path} is not a saved Attribution.")
+def version_of(document: Any, path: PathLike, name: str, newest: int) -> int:
+    """Take the name of its format and its version out of a decoded document, and check them."""
+    if not isinstance(document, dict) or str(document.pop("format", None)) != name:
+        raise InputError(f"{path} is not a saved {name.partition('.')[2].capitalize()}.")
     version = document.pop("version", None)
     if not isinstance(version, int) or version < 1:
         raise InputError(f"{path} is damaged: it has no format version.")
-    if version > VERSION:
-        raise InputError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade formalxai.")
+    if version > newest:
+        raise InputError(f"{path} has format version {version}, and this release reads {newest}. Upgrade formalxai.")
+    return version
+
+
+def fields_of(document: Any, path: PathLike) -> dict[str, Any]:
+    """The fields of a decoded document, checked. Those that its version lacks are None."""
+    version = version_of(document, path, FORMAT, VERSION)
     if flaw := next(_flaws(document, version), None):
         raise InputError(f"{path} is damaged: {flaw}.")
     if unknown := sorted(document.keys() - {*_FIELDS, "feature_names"}):

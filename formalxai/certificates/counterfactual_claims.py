@@ -24,7 +24,7 @@ from formalxai.oracles.requests import Gaps, Request
 from formalxai.oracles.targets import Target
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import OutOfWorkError, WorkLimit
-from formalxai.runtime.errors import InputError, Option, UndecidedError
+from formalxai.runtime.errors import InputError, Option, UndecidedError, UnsupportedModelError
 
 # The shares by which a proven bound may stay below the claimed one: the first that can be proven is taken.
 _SHORTFALLS = (1e-8, 1e-6, 1e-4)
@@ -47,6 +47,12 @@ def has_target(claim: Counterfactual) -> bool:
 
 def space_searched(problem: Problem[Any], claim: Counterfactual) -> Space:
     """The certificate's space, before its gaps are left out. It lists no column's levels."""
+    if claim.scope != "model":
+        raise UndecidedError("This counterfactual comes from trial and error, which proves nothing.")
+    if claim.probability is not None:
+        raise UnsupportedModelError(
+            "A certificate speaks of predictions, and not of probabilities. Leave out ", Option("probability"), "."
+        )
     if not claim.optimal:
         raise UndecidedError("This counterfactual is not proven to be the nearest. Raise ", Option("time_limit"), ".")
     if claim._identity != identity_of(problem, claim._codes):

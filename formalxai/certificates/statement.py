@@ -16,6 +16,8 @@ from formalxai.data.boxes import Side, side_of
 from formalxai.data.domains import Space
 from formalxai.data.groups import grouping_of, ungrouped
 from formalxai.data.similarity import interval, similar_predictions
+from formalxai.display.parts import Download, Finding, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.oracles.any_values import any_valued, stand_ins, thinned
 from formalxai.oracles.knots import knots_at
 from formalxai.oracles.plain_form import inverse_at, label_of, written_range
@@ -26,9 +28,11 @@ from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import LimitError, UnsupportedModelError
 from formalxai.runtime.files import PathLike, replacing
 
+_MOST_BYTES_IN_A_NOTEBOOK = 200_000
+
 
 @dataclass(frozen=True, repr=False)
-class Certificate:
+class Certificate(Displayed):
     """A proof that has passed the checker. `fx.certify` makes them, and one prints as its verdict.
 
     Attributes
@@ -59,6 +63,13 @@ class Certificate:
 
     def __repr__(self) -> str:
         return self.verdict
+
+    def _findings(self, names: Names) -> list[Finding]:
+        claim, *rest = (part.splitlines() for part in self.verdict.removeprefix("PROVEN\n").split("\n\n"))
+        small_print = [f"{first} {'; '.join(line.strip().removesuffix('.') for line in own)}." for first, *own in rest]
+        download = Download("Download the certificate", "proof.json", self.content)
+        is_light = len(self.content) <= _MOST_BYTES_IN_A_NOTEBOOK
+        return [Finding(Standing.PROVEN, claim[0], claim[1:], None, small_print, [download] * is_light)]
 
 
 class Certifiable(ABC):

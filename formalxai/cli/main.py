@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import formalxai
-from formalxai.cli import queries, scoring, terminal, verifying
+from formalxai.cli import queries, reporting, scoring, terminal, verifying
 from formalxai.runtime.errors import FormalXAIError, counted, first_line
 
 
@@ -54,6 +54,7 @@ def compile_kernels(jobs: int) -> None:
     cls=_Commands,
     commands=[
         scoring.demo,
+        reporting.report,
         scoring.explain,
         scoring.pairwise,
         scoring.compare,

@@ -122,6 +122,14 @@ problem = group(
     click.option("--radius", type=float, help="Keep numbers within so many standard deviations of the row's."),
     _narrowing,
 )
+advice = group(
+    click.option("--target", multiple=True, help="The class to get, or for a regressor a range such as 100..200."),
+    click.option("--fix", "fixed", multiple=True, metavar="COLUMN", help="A feature that may not change. Repeatable."),
+    click.option("--increase", multiple=True, metavar="COLUMN", help="One that may only rise. Repeatable."),
+    click.option("--decrease", multiple=True, metavar="COLUMN", help="One that may only fall. Repeatable."),
+    click.option("--step", "steps", multiple=True, metavar="COLUMN=SIZE", help="It moves by multiples. Repeatable."),
+    click.option("--probability", type=float, help="The probability that the class must reach, as in 0.7."),
+)
 backend = choice("--backend", "auto search sat smt cvc5", "What decides sufficiency on the model.")
 budget = click.option("--budget", type=int, default=50_000, help="Predictions that a guided sample may spend on a row.")
 time_limit = click.option("--time-limit", type=float, default=60.0, help="Seconds for each row.")

@@ -11,7 +11,8 @@ import pandas as pd
 
 from formalxai.analysis.tables import FORMAT_OF_ENDING, table_as_text, write_table
 from formalxai.attribution import storage
-from formalxai.attribution.result import Attribution, render
+from formalxai.attribution.printing import render
+from formalxai.attribution.result import Attribution
 from formalxai.runtime.arrays import object_array
 from formalxai.runtime.errors import InputError
 from formalxai.runtime.files import replacing

@@ -46,7 +46,7 @@ def parse_domains(options: Sequence[str], frame: pd.DataFrame, groups: Groups, v
     """Each as in age=0..15, or for a group as in job=job_chef,job_clerk."""
     domains = {}
     for option in options:
-        name, text = _condition(option, frame, groups)
+        name, text = named_values(option, frame, groups)
         if name in groups:
             domains[name] = _domain(text, groups[name], "O")
         else:
@@ -85,7 +85,7 @@ def _matches(pattern: str, frame: pd.DataFrame) -> list[Any]:
     raise InputError(f"No column starts with {pattern[:-1]!r}. The columns are {listing(list(frame), 40)}.")
 
 
-def _condition(option: str, frame: pd.DataFrame, groups: Groups) -> tuple[str, str]:
+def named_values(option: str, frame: pd.DataFrame, groups: Groups) -> tuple[str, str]:
     """The column and the values. Either may hold a =, as in employment=>=7."""
     for sign in reversed(list(re.finditer("=", option))):
         if (name := option[: sign.start()].strip()) in groups or find_columns([name], frame):

@@ -33,7 +33,7 @@ _query = shared.group(
 avoid = click.option(
     "--avoid", multiple=True, metavar="COLUMN", help="A feature to leave out if it can be. Repeatable."
 )
-_COLUMNS = ["rank", "changes", "prediction", "cost", "lower_bound", "optimal", "point", "text"]
+_COLUMNS = ["rank", "changes", "prediction", "cost", "lower_bound", "optimal", "point", "text", "ranges", "scope"]
 
 
 @click.command()
@@ -188,14 +188,13 @@ def _condition(condition: Any) -> dict[str, Any]:
 
 @click.command()
 @shared.group(shared.table, shared.problem, shared.backend)
-@click.option("--target", multiple=True, help="The class to get, or for a regressor a range such as 100..200.")
-@click.option("--fix", "fixed", multiple=True, metavar="COLUMN", help="A feature that may not change. Repeatable.")
+@shared.advice
 @shared.choice("--cost", "l1 l2 l0", "How the features' distances add up. l0 counts the changes.")
 @click.option("--weight", "weights", multiple=True, metavar="COLUMN=COST", help="The cost of a unit. Repeatable.")
 @click.option("--max-changes", type=int, help="The most features that may change.")
 @click.option("--count", type=int, default=1, help="Above 1: also the next best changes, over other features.")
 @shared.group(shared.time_limit, shared.report, shared.plot, shared.top, shared.certificate)
-def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ...], top: int, **options: Any) -> None:
+def counterfactual(backend: str, weights: tuple[str, ...], top: int, **options: Any) -> None:
     """The nearest change that gets a row another prediction."""
     from formalxai.cli.parsing import assignments, parse_number
     from formalxai.cli.rows import Entry, Rows, ask_each_row
@@ -203,7 +202,7 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
     inputs, outputs = shared.take(options)
     if outputs.plot is not None and len(inputs.positions) != 1:
         raise click.UsageError("A picture shows one row. Give --rows a single position.")
-    options["target"] = _target(inputs, target)
+    read_advice(inputs, options)
     if isinstance(options["target"], tuple) and inputs.tolerance is None:
         inputs = replace(inputs, tolerance=0.0)  # a range leaves the tolerance nothing to say
     options["weights"] = {name: parse_number(cost) for name, cost in assignments(weights).items()}
@@ -214,14 +213,28 @@ def counterfactual(backend: str, target: tuple[str, ...], weights: tuple[str, ..
         return found, [(each | {"text": " ".join(each["text"].splitlines())}, each["text"]) for each in records]
 
     def oracles(rows: Rows) -> Callable[[int], "Oracle"]:
-        return inputs.oracle_of(rows.chosen, inputs.data, backend)
+        if not is_black_box:
+            return inputs.oracle_of(rows.chosen, inputs.data, backend)
+        explainer = fx.NuShapExplainer(
+            inputs.model, rows.sample, scope="sample", sample="data", backend=backend, **inputs.problem
+        )
+        return lambda row: explainer.oracle(inputs.frame.iloc[[row]])
 
-    oracle, found = ask_each_row(inputs, outputs, oracles, ask, uses_sample=False, columns=_COLUMNS)
+    is_black_box = not isinstance(inputs.model, fx.ImportedModel)
+    oracle, found = ask_each_row(inputs, outputs, oracles, ask, uses_sample=is_black_box, columns=_COLUMNS)
     if found:
         outputs.draw(lambda: fx.plots.changes(found, max_display=top))
         outputs.certify(oracle, found[0], options["time_limit"])
     elif outputs.plot or outputs.certificate:
         click.echo("Warning: There is no counterfactual, so no picture or certificate is saved.", err=True)
+
+
+def read_advice(inputs: "Inputs", options: dict[str, Any]) -> None:
+    """Put the target and the steps as Python takes them."""
+    from formalxai.cli.parsing import assignments, parse_number
+
+    options["target"] = _target(inputs, options["target"])
+    options["steps"] = {name: parse_number(size) for name, size in assignments(options["steps"]).items()}
 
 
 def _target(inputs: "Inputs", labels: tuple[str, ...]) -> Any:
@@ -252,15 +265,17 @@ def _record_of_change(rank: int, found: "fx.Counterfactual") -> dict[str, Any]:
         "optimal": found.optimal,
         "point": dict(zip(names, map(_cell, found.point.tolist()), strict=True)),
         "text": str(found),
+        "ranges": {name: _condition(domain) for name, domain in found.ranges.items()},
+        "scope": found.scope,
         "cut_short": found.cut_short,
-    }
+    } | ({} if found.probability is None else {"probability": found.probability})
 
 
 def _record_of_none(oracle: "Oracle") -> dict[str, Any]:
     from formalxai.explanations.counterfactual import space_of_none
 
     text = f"It is proven that no change meets the request ({space_of_none(oracle)})."
-    return {"optimal": True, "text": text, "cut_short": False}
+    return {"optimal": True, "text": text, "scope": "model", "cut_short": False}
 
 
 @click.command()

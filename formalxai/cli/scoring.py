@@ -23,7 +23,8 @@ _TOP_FEATURES = 5  # as deep as the RBO looks
 
 @click.command()
 @click.option("--plot", type=shared.WRITTEN_FILE, default="formalxai-demo.png", help="Where to save the picture.")
-def demo(plot: Path) -> None:
+@click.option("--report", "page", type=shared.WRITTEN_FILE, default="formalxai-demo.html", help="And the report.")
+def demo(plot: Path, page: Path) -> None:
     """Train a model on bundled data, and explain one prediction."""
     from sklearn.datasets import load_breast_cancer
     from sklearn.ensemble import GradientBoostingClassifier
@@ -44,7 +45,8 @@ def demo(plot: Path) -> None:
     ):
         click.echo(f"\n{heading}:\n{textwrap.indent(str(answer), '  ')}")
     outputs.draw(lambda: fx.plots.bar(result))
-    click.echo(f"\nSaved {plot}")
+    fx.report(model, data.data, row, title="Why the model calls this tumour benign").save(page)
+    click.echo(f"\nSaved {plot}, and all of this as a page with its certificates: {page}")
 
 
 @click.command()

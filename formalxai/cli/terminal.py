@@ -16,7 +16,14 @@ from formalxai.runtime.errors import FormalXAIError, FormalXAIWarning, Option
 Part = str | Option
 
 # Python's arguments whose flags go by another name.
-_FLAGS = {"domains": "--domain", "fixed": "--fix", "weights": "--weight", "groups": "--group"}
+_FLAGS = {
+    "domains": "--domain",
+    "fixed": "--fix",
+    "weights": "--weight",
+    "groups": "--group",
+    "steps": "--step",
+    "labels": "--label",
+}
 
 _IN_ASCII = {"≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "−": "-", "→": "->", "∈": "in", "∉": "not in", "∞": "inf"}
 

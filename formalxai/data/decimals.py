@@ -1,6 +1,7 @@
 """Numbers with as few digits as a statement can bear."""
 
 import math
+import re
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
 
@@ -51,6 +52,11 @@ def grouped(number: float) -> str:
     return f"{float(number):,}".removesuffix(".0")
 
 
+def with_commas(text: str) -> str:
+    """A text of numbers, in which those of five or more digits are grouped. A year stays as it is."""
+    return re.sub(r"(?<![\w.])\d{5,}", lambda found: f"{int(found[0]):,}", text)
+
+
 def readable(prediction: Any, unlike: Any = None) -> str:
     """A prediction as people write it: 1,560,315 or 0.7312. It gets more digits where `unlike` would read the same."""
     prediction, unlike = plain(prediction), plain(unlike)
@@ -69,24 +75,34 @@ def _rounded(number: float, digits: int) -> float:
 
 
 class Steps(NamedTuple):
-    """Each entry stands for the multiples of size / scale, as floats of so many bits, or for every float if size is 0.
+    """Each entry stands for the *multiples* (start + count × size) / scale, as floats of so many bits, or for every
+    float if size is 0.
 
-    The size is whole and the scale a power of ten. So count × size / scale rounds only once, to the float that one
-    gets by typing the decimal.
+    For decimals, the start and the size are whole and the scale is a power of ten. So a multiple rounds only once, to
+    the float that one gets by typing it.
     """
 
     size: Array
     scale: Array
     bits: Array
+    start: Array
+
+    @classmethod
+    def whole(cls, is_whole: Array, bits: Array | None) -> "Steps":
+        """Whole numbers for some features, and every float for the others."""
+        width = len(is_whole)
+        return cls(
+            is_whole.astype(float), np.ones(width), np.full(width, 64) if bits is None else bits, np.zeros(width)
+        )
 
     def of(self, features: Any) -> "Steps":
-        return Steps(self.size[features], self.scale[features], self.bits[features])
+        return Steps(*(part[features] for part in self))
 
     def beside(self, numbers: Array, side: int) -> Array:
         """The nearest multiples at or above the numbers if `side` is 1, and at or below them if it is -1."""
         size = np.where(self.size > 0, self.size, np.nan)
-        counts = np.rint(numbers * self.scale / size)
-        multiples, floats = np.array([counts, counts + side]) * size / self.scale, numbers
+        counts = np.rint((numbers * self.scale - self.start) / size)
+        multiples, floats = (self.start + np.array([counts, counts + side]) * size) / self.scale, numbers
         if self.bits.min(initial=64) < 64:
             multiples, floats = snapped(multiples, self.bits), snapped(numbers, self.bits, side)
         are_beside = side * multiples >= side * numbers
@@ -95,12 +111,21 @@ class Steps(NamedTuple):
 
     def between(self, low: float, high: float) -> Array:
         """For one feature, all multiples in a range."""
-        first, last = np.rint(np.array([low, high]) * self.scale / self.size)
-        multiples = snapped(np.arange(first, last + 1) * self.size / self.scale, self.bits) + 0.0
+        first, last = np.rint((np.array([low, high]) * self.scale - self.start) / self.size)
+        multiples = snapped((self.start + np.arange(first, last + 1) * self.size) / self.scale, self.bits) + 0.0
         return np.unique(multiples[(low <= multiples) & (multiples <= high)])
 
     def inward(self, low: Array, high: Array) -> tuple[Array, Array]:
         return self.beside(low, 1), self.beside(high, -1)
+
+
+def steps_from(own: float, step: float, bits: int) -> tuple[float, float, float]:
+    """The size, scale and start of the numbers that are whole steps from one's own, which is exactly one of them."""
+    numbers = [Decimal(exactly(number)) for number in (step, as_typed(own, bits))]
+    scale = 10 ** max(0, *(-int(number.as_tuple().exponent) for number in numbers))
+    if scale > _SCALES[-1] or max(map(abs, numbers)) * scale >= 10 ** _SAFE_DIGITS[64]:
+        return step, 1.0, own
+    return float(numbers[0] * scale), float(scale), float(numbers[1] * scale)
 
 
 def resolution(distinct: Array, bits: int) -> tuple[float, float]:

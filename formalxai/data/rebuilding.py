@@ -174,3 +174,10 @@ def _blank(storage: Storage) -> Any:
 def _cast(numbers: Array, dtype: Any) -> Array:
     with np.errstate(over="ignore"):
         return numbers.astype(dtype, copy=False)
+
+
+def with_own_categories(table: Any) -> Any:
+    """A table to hand on. pandas' category dtype would list the values of all other rows."""
+    if type(table).__module__.partition(".")[0] != "pandas":
+        return table
+    return table.apply(lambda column: column.cat.remove_unused_categories() if column.dtype == "category" else column)

@@ -8,12 +8,12 @@ from formalxai.runtime.compiling import compiled, inner
 
 
 @compiled
-def multiple_beside(number: float, side: int, size: float, scale: float, bits: int) -> float:
+def multiple_beside(number: float, side: int, size: float, scale: float, bits: int, start: float) -> float:
     """`Steps.beside` for one number. If `side` is 0, the nearest multiple on either side."""
     if size > 0:
-        nearest = np.rint(number * scale / size)
+        nearest = np.rint((number * scale - start) / size)
         for count in (nearest, nearest + side):
-            multiple = count * size / scale + 0.0
+            multiple = (start + count * size) / scale + 0.0
             if bits == 32:
                 multiple = np.float64(np.float32(multiple))
             if side * multiple >= side * number:

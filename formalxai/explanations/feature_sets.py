@@ -1,8 +1,8 @@
 """A set of features that explains a prediction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,16 +10,31 @@ from formalxai.data.decimals import as_typed, exactly, grouped, readable, shorte
 from formalxai.data.forms import snapped
 from formalxai.data.schema import printable, show
 from formalxai.data.similarity import Bins, Neighbourhood, describe, interval
+from formalxai.display.parts import Finding, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.explanations.nearest import nearest_witness
 from formalxai.oracles.base import Oracle
 from formalxai.oracles.space_words import space_in_words
 from formalxai.runtime.arrays import Array, plain
 from formalxai.runtime.deadlines import Deadline
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _SHARE_ADDED = 0.001  # to the range of a prediction, so that its ends have fewer digits
+_MEANINGS = {
+    "axp": ["These values settle the prediction, whatever the other features are."],
+    "cxp": ["Changing these features alone can overturn the prediction."],
+}
 
 
-class FeatureSet(tuple[int, ...]):
+class SetText(NamedTuple):
+    rule: str
+    conditions: Sequence[str] = ()  # by feature
+    scope: str | None = None
+
+
+class FeatureSet(tuple[int, ...], Displayed):
     """Column positions, counted from 0, that print as a rule.
 
     Attributes
@@ -46,36 +61,53 @@ class FeatureSet(tuple[int, ...]):
     cut_short: bool
     witness: Any
     kind: str | None
-    _words: Callable[[], str]
+    _words: Callable[[], SetText]
 
     def __new__(
         cls,
         positions: Iterable[int],
         names: Iterable[str] = (),
-        rule: str | Callable[[], str] = "",
+        rule: str | Callable[[], SetText] = "",
         minimal: bool = True,
         witness: Any = None,
         kind: str | None = None,
     ) -> Self:
         self = super().__new__(cls, positions)
         vars(self).update(names=tuple(names), minimal=minimal, cut_short=not minimal)
-        vars(self).update(witness=witness, kind=kind, _words=rule if callable(rule) else lambda: rule)
+        vars(self).update(witness=witness, kind=kind, _words=rule if callable(rule) else lambda: SetText(rule))
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A FeatureSet cannot be changed.")
 
     @cached_property
-    def _rule(self) -> str:
+    def _text(self) -> SetText:
         """It is worded only once it is shown, since that can take as long as finding it."""
         return self._words()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle has the words, and not the schema that they come from, which lists the categories of the data."""
-        return {name: value for name, value in vars(self).items() if name != "_words"} | {"_rule": self._rule}
+        return {name: value for name, value in vars(self).items() if name != "_words"} | {"_text": self._text}
 
     def __repr__(self) -> str:
-        return self._rule + ("" if self.minimal else " (not proven minimal)")
+        return self._text.rule + ("" if self.minimal else " (not proven minimal)")
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A line for each feature, with its `condition` in an AXp, or its change in a CXp.
+
+        Examples
+        --------
+        >>> either = fx.TruthTable([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1])
+        >>> fx.find_axp(fx.model_oracle(either, [1, 0])).to_frame().values.tolist()
+        [['x0', 'x0 = 1']]
+        """
+        import pandas as pd
+
+        conditions = {"condition": self._text.conditions} if self.kind in ("axp", "cxp") else {}
+        return pd.DataFrame({"feature": self.names} | conditions, dtype=object)
+
+    def _findings(self, names: Names) -> list[Finding]:
+        return [Finding(Standing.of(self._text.scope), repr(self), small_print=_MEANINGS.get(self.kind or "", ()))]
 
 
 def space_of(oracle: Oracle) -> str:
@@ -129,8 +161,9 @@ def fixed_condition(near: Neighbourhood, feature: int) -> str:
 def as_axp(oracle: Oracle, fixed: Array, *, minimal: bool = True) -> FeatureSet:
     positions, near, outcome = np.flatnonzero(fixed).tolist(), oracle.near, outcome_of(oracle)
 
-    def words() -> str:
-        return implication([fixed_condition(near, j) for j in positions], outcome)
+    def words() -> tuple[str, list[str]]:
+        conditions = [fixed_condition(near, j) for j in positions]
+        return implication(conditions, outcome), conditions
 
     return _feature_set(oracle, fixed, "axp", words, minimal=minimal)
 
@@ -145,18 +178,30 @@ def as_cxp(oracle: Oracle, free: Array, deadline: Deadline) -> FeatureSet:
     ]
     before, after = readable(oracle.prediction, unlike=prediction), readable(prediction, unlike=oracle.prediction)
     text = implication(changes, f"prediction can change from {before} to {after}")
-    return _feature_set(oracle, free, "cxp", lambda: text, witness=schema.row(point))
+    return _feature_set(oracle, free, "cxp", lambda: (text, changes), witness=schema.row(point))
 
 
 def as_list(oracle: Oracle, members: Array, kind: str) -> FeatureSet:
     names = ", ".join(oracle.feature_names[j] for j in np.flatnonzero(members))
-    return _feature_set(oracle, members, kind, lambda: f"{kind.capitalize()}: {names or 'none'}")
+    return _feature_set(oracle, members, kind, lambda: (f"{kind.capitalize()}: {names or 'none'}", []))
 
 
 def _feature_set(
-    oracle: Oracle, members: Array, kind: str, words: Callable[[], str], *, minimal: bool = True, witness: Any = None
+    oracle: Oracle,
+    members: Array,
+    kind: str,
+    words: Callable[[], tuple[str, list[str]]],
+    *,
+    minimal: bool = True,
+    witness: Any = None,
 ) -> FeatureSet:
     """The set must not keep the oracle alive, with all its tables. So `words` does without it."""
     positions, space = np.flatnonzero(members).tolist(), space_of(oracle)
     names = [oracle.feature_names[j] for j in positions]
-    return FeatureSet(positions, names, lambda: printable(f"{words()} ({space})"), minimal, witness, kind)
+    scope = oracle.scope
+
+    def text() -> SetText:
+        rule, conditions = words()
+        return SetText(printable(f"{rule} ({space})"), conditions, scope)
+
+    return FeatureSet(positions, names, text, minimal, witness, kind)

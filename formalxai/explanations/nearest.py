@@ -8,6 +8,7 @@ import numpy as np
 
 from formalxai.data.boxes import pinned
 from formalxai.data.decimals import shortest_between
+from formalxai.explanations.probability import nearest_with_probability
 from formalxai.oracles.base import Oracle, Verdict
 from formalxai.oracles.engine import ModelOracle, on_model
 from formalxai.oracles.requests import Progress, Request, cost_of, requests_in
@@ -20,11 +21,18 @@ _SHARES = (1e-5, 1e-8)
 _WITNESS_MICROSECONDS = 200_000
 
 
+def _nearest(oracle: ModelOracle[Any], request: Request, progress: Progress, deadline: Deadline) -> None:
+    if request.target is not None and request.target.probability is not None:
+        nearest_with_probability(oracle.engine, request, progress, deadline)
+    else:
+        oracle.engine.nearest(request, progress, deadline)
+
+
 def search(oracle: ModelOracle[Any], request: Request, deadline: Deadline) -> Progress:
     """The nearest point or, if the search cannot end, the best so far. Without any, it raises."""
     progress = Progress()
     try:
-        oracle.engine.nearest(request, progress, deadline)
+        _nearest(oracle, request, progress, deadline)
         progress.is_complete = True
     except UndecidedError as error:
         if progress.point is None:
@@ -54,7 +62,7 @@ def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline:
     if is_loose.any():
         with suppress(UndecidedError):
             narrowed = replace(request, space=pinned(request.space, ~is_loose, point), cost=usual)
-            oracle.engine.nearest(narrowed, progress, deadline)
+            _nearest(oracle, narrowed, progress, deadline)
     assert progress.point is not None
     return progress.point
 
@@ -62,7 +70,8 @@ def drawn_in(oracle: ModelOracle[Any], request: Request, point: Array, deadline:
 def replay(request: Request, point: Array) -> Verdict:
     """What the user's model says of a point by itself, as the user would ask it."""
     predictions = request.problem.check.predict(point[None])
-    if not request.wants(predictions)[0]:
+    has_probability = request.target is not None and request.target.probability is not None
+    if not (request.accepts(point[None]) if has_probability else request.wants(predictions))[0]:
         raise UndecidedError(
             "The model's predict does not confirm a counterfactual. If it was refitted, import it again."
         )

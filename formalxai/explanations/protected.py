@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from formalxai.data.schema import Feature, printable
+from formalxai.display.parts import Finding, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.explanations.falsification import Doubt, falsify
 from formalxai.explanations.feature_sets import FeatureSet, as_cxp, space_of
 from formalxai.explanations.marco import mark_relevant
@@ -21,7 +23,7 @@ _NO_PROOF = "What holds on the sample is no proof about the model."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProtectedAudit:
+class ProtectedAudit(Displayed):
     """The answers of `fx.audit_protected`, which describes them, and whether the time limit `cut_short` any."""
 
     features: tuple[str, ...]
@@ -49,6 +51,22 @@ class ProtectedAudit:
         if any(self.relevance.values()):
             return True
         return None if None in self.relevance.values() else False
+
+    def _findings(self, names: Names) -> list[Finding]:
+        """A flip is certain in any scope, but only one on the model is called proven."""
+        who, standing = " and ".join(map(names, self.features)), Standing.of(self.scope)
+        if self.change is not None:
+            changes = zip(self.change.names, self.change._text.conditions, strict=True)
+            items = [names(name) + words.removeprefix(name) for name, words in changes]
+            return [Finding(standing, f"Changing {who} alone can change this prediction, as when:", items)]
+        parts = {
+            True: "{} could matter if other features changed too.",
+            False: "{} is no part of any reason for this prediction.",
+            None: "Whether {} could matter if other features changed too is undecided.",
+        }
+        verb = "cannot" if self.scope == "model" else "did not"
+        items = [parts[answer].format(names(name)) for name, answer in self.relevance.items()]
+        return [Finding(standing, f"Changing {who} alone {verb} change this prediction ({self.space}).", items)]
 
     def __repr__(self) -> str:
         words = _ON_THE_MODEL if self.scope == "model" else _ON_A_SAMPLE

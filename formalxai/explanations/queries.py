@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from formalxai.data.schema import Feature
+from formalxai.display.parts import Finding, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.explanations.cached_oracle import CachedOracle
 from formalxai.explanations.feature_sets import FeatureSet, as_axp, as_cxp, as_list
 from formalxai.explanations.marco import explanations, mark_relevant, smallest_axp, smallest_cxp
@@ -19,7 +21,7 @@ _MOST_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Explanations:
+class Explanations(Displayed):
     """AXps and CXps, smallest first. `fx.enumerate_explanations` finds them.
 
     Attributes
@@ -41,6 +43,11 @@ class Explanations:
     cxps: tuple[FeatureSet, ...]
     complete: bool
     cut_short: bool
+
+    def _findings(self, names: Names) -> list[Finding]:
+        heading, *lines = repr(self).splitlines()
+        scope = next((found._text.scope for found in (*self.axps, *self.cxps)), None)
+        return [Finding(Standing.of(scope) if scope else Standing.OPEN, f"{heading}:", list(map(str.strip, lines)))]
 
     def __repr__(self) -> str:
         lines = [f"{len(self.axps)} AXps and {len(self.cxps)} CXps ({'all' if self.complete else 'there may be more'})"]

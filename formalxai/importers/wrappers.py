@@ -46,18 +46,26 @@ def with_moved_decision(model: ImportedModel, unwrapped: Unwrapped) -> ImportedM
             f"This {type(movers[0]).__name__} has {len(rule.classes)} classes, and a curve of its own for each, so no "
             "sum decides between them. Explain the model inside it."
         )
-    return _with_cutoff(model, rule, unwrapped)
+    return _with_cutoff(model, rule, unwrapped, *_outermost_test(movers[0], rule.classes))
 
 
 # Classifiers
 
 
-def _with_cutoff(model: ImportedModel, rule: ClassDecision, unwrapped: Unwrapped) -> ImportedModel:
+def deciding_at(model: ImportedModel, column: int, probability: float) -> ImportedModel:
+    """The import that gives one class wherever that has this probability. There are two classes, or else votes."""
+    rule = cast(ClassDecision, model.decision.inner if isinstance(model.decision, Cutoff) else model.decision)
+    cut = Threshold(probability, probability, column)
+    return _with_cutoff(model, rule, model.black_box.unwrapped, _PROBABILITY, cut)
+
+
+def _with_cutoff(
+    model: ImportedModel, rule: ClassDecision, unwrapped: Unwrapped, method: str, cut: Threshold
+) -> ImportedModel:
     """At each stage, `cut` is a test of what `method` gives for class number `column`.
 
     Only the outermost wrapper's threshold counts, since each asks the next for scores and not for its prediction.
     """
-    method, cut = _outermost_test(unwrapped.movers[0], rule.classes)
     calibrations = [mover for mover in unwrapped.movers if sklearn_name(mover) == CALIBRATION]
     column = cut.above
     for calibration in calibrations:
@@ -87,7 +95,7 @@ def _with_slack_of_logsumexp(model: AffineModel, cut: Threshold, unwrapped: Unwr
         return model
     if cut.high > 1 - _NEAREST_TO_ONE * model.unit:
         raise UnsupportedModelError(
-            f"This {type(unwrapped.movers[0]).__name__} decides at a probability of {min(cut.high, 1):.15g} of its "
+            f"This {type(unwrapped.source).__name__} decides at a probability of {min(cut.high, 1):.15g} of its "
             f"{type(unwrapped.final).__name__}. So near to 1, the rounding of that probability decides. "
             "Lower the threshold, or explain the model inside."
         )

@@ -35,9 +35,10 @@ class Terms(NamedTuple):
     origin: Floats  # by feature; 0 where the instance has no number
     per_unit: Floats
     flat: Floats  # the price of any number from the range, besides that of its distance
-    size: Floats  # with `scale` and `bits`, the steps of the range, as in `Steps`
+    size: Floats  # with `scale`, `bits` and `start`, the steps of the range, as in `Steps`
     scale: Floats
     bits: Ints
+    start: Floats
     power: int
     slope: FloatMatrix  # (features, rows)
     piece_start: Ints  # by feature, with one more for the end
@@ -197,7 +198,7 @@ def _best_number(terms: Terms, j: int, low: float, high: float, pull: float, car
     elif abs(pull) > resistance:
         number = high if pull > 0 else low
     if low < number < high:
-        number = multiple_beside(number, 0, terms.size[j], terms.scale[j], terms.bits[j])
+        number = multiple_beside(number, 0, terms.size[j], terms.scale[j], terms.bits[j], terms.start[j])
     return float(min(max(number, low), high))
 
 
@@ -269,7 +270,7 @@ def _average(
         point[j], stays_in_part[j] = min(max(terms.origin[j] + mean, low), high), pick >= 0
         if terms.size[j] > 0 and low < high:
             step = terms.size[j] / terms.scale[j]
-            nearest = multiple_beside(point[j], 0, terms.size[j], terms.scale[j], terms.bits[j])
+            nearest = multiple_beside(point[j], 0, terms.size[j], terms.scale[j], terms.bits[j], terms.start[j])
             if abs(point[j] - nearest) > 1e-9 * step:
                 priority[j], cuts[j] = terms.per_unit[j] * step, point[j]
             else:

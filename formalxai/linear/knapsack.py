@@ -88,7 +88,7 @@ def _options(terms: Terms, part: Part, j: int, row: int, most: float) -> _Option
     """A feature's picks, and the steps of its range that cost at most so much. None if they are too many."""
     picks = terms.pick_start[j] + np.flatnonzero(part.is_open[terms.pick_start[j] : terms.pick_start[j + 1]])
     found = [(terms.pick_value[picks], terms.pick_price[picks], terms.pick_terms[picks, row])]
-    steps, origin = Steps(terms.size, terms.scale, terms.bits).of(j), terms.origin[j]
+    steps, origin = Steps(terms.size, terms.scale, terms.bits, terms.start).of(j), terms.origin[j]
     reach = most ** (1 / terms.power) / terms.per_unit[j] if terms.per_unit[j] else np.inf
     for piece in range(terms.piece_start[j], terms.piece_start[j + 1]):
         low, high = max(terms.piece_low[piece], origin - reach), min(terms.piece_high[piece], origin + reach)

@@ -65,6 +65,7 @@ def terms_of(request: Request, route: Route, region: Space) -> tuple[Terms, Part
         size=steps.size,
         scale=steps.scale,
         bits=steps.bits.astype(np.int64),
+        start=steps.start,
         power=cost.power,
         slope=rows(model.slope, np.zeros(len(origin))),
         piece_start=piece_start,
@@ -155,7 +156,7 @@ def _by_pick(terms: Terms, part: Part, j: int, pick: int) -> tuple[Part, Part]:
 def _by_number(terms: Terms, part: Part, j: int, last: float) -> tuple[Part, Part]:
     """The part in which a feature is a number up to `last`, and that in which it is greater or missing."""
     down, up, own = _copy(part), _copy(part), _picks(terms, j)
-    step = terms.size[j], terms.scale[j], terms.bits[j]
+    step = terms.size[j], terms.scale[j], terms.bits[j], terms.start[j]
     down.high[j] = multiple_beside(last, -1, *step)
     up.low[j] = multiple_beside(math.nextafter(last, math.inf), 1, *step)
     down.is_open[own] &= terms.pick_value[own] <= last

@@ -56,15 +56,15 @@ class PredictCheck:
             )
         return predictions[0]
 
-    def confirmed(self, call: CloseCall, wants: Callable[[Array], Array] | None = None) -> Array | None:
-        """A possible point of a close call whose prediction is wanted. By default any other than the instance's is.
+    def confirmed(self, call: CloseCall, accepts: Callable[[Array], Array] | None = None) -> Array | None:
+        """A possible point of a close call that is accepted. By default any with another prediction is.
 
         One point stands for all with the same two margins only if no third can matter. In a softmax a third can round
         two probabilities to a tie, where the margins are that near, and then CloseCallError is raised.
         """
         if not len(points := call.points[self.impossible.allows(call.points)]):
             return None
-        if (is_wanted := (wants or self.are_others)(self.predict(points))).any():
+        if (is_wanted := accepts(points) if accepts else self.are_others(self.predict(points))).any():
             return np.asarray(points[is_wanted.argmax()])
         if call.goal is not None and NO_MARGIN not in (call.goal.plus, call.goal.minus):
             outputs = self.model.black_box.outputs(points, self.schema, self.model.decision.checked_output)

@@ -82,12 +82,12 @@ class Engine(ModelOracle[M]):
 
     def solve(self, query: Query, deadline: Deadline, log: ProofLog | None = None) -> Answer:
         """Where the point that is found is impossible, its box is cut out, and the rest is searched."""
-        impossible, target = self.problem.impossible, query.budget and query.budget.request.target
+        impossible, accepts = self.problem.impossible, query.budget.request.accepts if query.budget else None
 
         def check(call: CloseCall) -> Array | None:
             if not (is_possible := impossible.allows(call.points)).all():
                 return np.asarray(call.points[is_possible.argmin()])
-            return log.confirmed(call) if log else self.problem.check.confirmed(call, target.holds if target else None)
+            return log.confirmed(call) if log else self.problem.check.confirmed(call, accepts)
 
         n_steps = len(log.steps) if log else 0
         answer = drive(self.search(query, deadline, log), check, deadline)

@@ -10,7 +10,7 @@ import numpy as np
 from formalxai.data.constraints import Impossible, Narrowing, within_radius
 from formalxai.data.domains import LARGEST, Space
 from formalxai.data.schema import show
-from formalxai.data.similarity import Neighbourhood, Similarity
+from formalxai.data.similarity import Neighbourhood, Operator, Similarity
 from formalxai.data.tables import Spread, Table
 from formalxai.models.decisions import Goal
 from formalxai.models.imported import ImportedModel, Landmarks
@@ -90,6 +90,22 @@ class Problem(Generic[M]):
         other._close_ends(margin)
         vars(other).pop("goals", None)  # they depend on the slack
         return other
+
+    def with_model(self, model: ImportedModel) -> "Problem[Any]":
+        """The same problem, for another representation of the same model."""
+        other: Problem[Any] = copy.copy(self)
+        other.model = model
+        vars(other).pop("goals", None)
+        return other
+
+    def at(self, point: Array, space: Space, operator: Operator) -> "Problem[Any]":
+        """The problem of another point, in a part of this space."""
+        narrowing = copy.copy(self.narrowing)
+        narrowing.radius = None  # it was around the instance, and the space has it
+        shared = Shared(
+            self.imported, self.model, Similarity(prediction=operator), self.spread, self.impossible, narrowing
+        )
+        return Problem(shared, Table(point[None], self.schema, *np.zeros((2, len(point)), bool)), space)
 
     def over_inputs(self, model: ImportedModel, instance: Array, space: Space) -> "Problem[Any]":
         """The same prediction, as a problem of the model that lies behind some steps."""

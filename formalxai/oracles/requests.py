@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from formalxai.data.decimals import Steps, resolution
+from formalxai.data.decimals import Steps, resolution, steps_from
 from formalxai.data.domains import Space
 from formalxai.data.forms import snapped
-from formalxai.data.schema import Feature
+from formalxai.data.schema import Feature, Schema
 from formalxai.data.tables import Spread
 from formalxai.oracles.problem import Problem
 from formalxai.oracles.targets import Target
@@ -45,14 +45,23 @@ _CROSSING, _HAIR = 1e-2, 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """Within a space, the values that the `limited` features may take besides the instance's own."""
+    """Within a space, the values that the `limited` features may take besides the instance's own.
+
+    A feature that `is_stepped` moves by the user's own steps, in every family.
+    """
 
     spread: Spread
     limited: Array
+    is_stepped: Array
     steps: Steps  # for a model without cells. They include the whole steps of the space
     rounds: Steps  # for a cell without a value of the data
     most_digits: int  # that a number with further decimals may have, in a cell that has no round number either
     gaps: Gaps = field(default_factory=dict)  # that a certificate leaves out
+
+    def on_steps(self, features: Array, low: Array, high: Array, near: Array) -> Array:
+        """For each of some cells, its step that is nearest to a number. NaN if it has none."""
+        steps, edge = self.steps.of(features), np.clip(near, low, high)
+        return _nearer(steps.beside(edge, -1), steps.beside(edge, 1), low, high, near)
 
     def in_cells(self, features: Array, low: Array, high: Array, near: Array) -> Array:
         """For each of some cells, in the order of their features, its value nearest to a number. NaN if it has none."""
@@ -87,13 +96,14 @@ def _nearer(one: Array, other: Array, low: Array, high: Array, near: Array) -> A
     return np.where(np.isnan(one) | (np.abs(other - near) < np.abs(one - near)), other, one)
 
 
-def usual_values(problem: Problem[Any], space: Space) -> tuple[Space, Values]:
+def usual_values(problem: Problem[Any], space: Space, strides: Mapping[int, float]) -> tuple[Space, Values]:
     """The values such as the columns have, and the part of a space that holds them. Without data, the row stands in."""
-    limited, spread, own = _undeclared(space), problem.spread, np.nan_to_num(problem.instance)
+    is_stepped, spread, own = problem.schema.mask(strides), problem.spread, np.nan_to_num(problem.instance)
+    limited = _undeclared(space) & ~is_stepped
     is_whole = limited & problem.is_whole()
     stepped = replace(space, integer=space.integer | is_whole)
     low, high = stepped.inward(slice(None), space.low, space.high)
-    size, scale, bits = _whole_steps(stepped)
+    size, scale, bits, start = Steps.whole(stepped.integer, stepped.precision)
     listed, magnitudes = dict(space.listed), np.where(spread.deviation > 0, spread.deviation, np.abs(own))
     for j in np.flatnonzero(limited).tolist():
         seen = spread.seen(j)
@@ -110,21 +120,33 @@ def usual_values(problem: Problem[Any], space: Space) -> tuple[Space, Values]:
         size=np.where(size > 0, size, 10 ** np.maximum(place, 0)),
         scale=np.where(size > 0, scale, 10 ** np.clip(-place, 0, np.log10(_FINEST_SCALE))),
         bits=bits,
+        start=np.zeros(len(bits)),
     )
-    steps = Steps(np.where((bits == 16) & (scale > 1), 0, size), scale, bits)  # a float16 is coarse enough as it is
-    values = Values(spread, limited, steps, rounds, _SHORT_DIGITS if problem.data is None else 0)
+    size[(bits == 16) & (scale > 1)] = 0  # a float16 is coarse enough as it is
+    for j, stride in strides.items():
+        size[j], scale[j], start[j] = steps_from(own[j], stride, bits[j])
+    values = Values(
+        spread,
+        limited,
+        is_stepped,
+        Steps(size, scale, bits, start),
+        rounds,
+        _SHORT_DIGITS if problem.data is None else 0,
+    )
     return replace(stepped, low=low, high=high, listed=listed), values
 
 
 def finer_values(values: Values, space: Space) -> Values:
     """Values with as many digits as it takes. Every cell of the space has one, and without cells any float does."""
-    limited = _undeclared(space)
-    return replace(values, limited=limited, steps=_whole_steps(space), most_digits=_ALL_DIGITS)
+    pairs = zip(values.steps, Steps.whole(space.integer, space.precision), strict=True)
+    steps = Steps(*(np.where(values.is_stepped, own, whole) for own, whole in pairs))
+    return replace(values, limited=_undeclared(space) & ~values.is_stepped, steps=steps, most_digits=_ALL_DIGITS)
 
 
 def all_values(values: Values, space: Space, gaps: Gaps) -> Values:
     """Every value of a space outside some gaps."""
-    return replace(values, limited=np.zeros(len(space.low), bool), steps=_whole_steps(space), gaps=gaps)
+    none = np.zeros(len(space.low), bool)
+    return replace(values, limited=none, is_stepped=none, steps=Steps.whole(space.integer, space.precision), gaps=gaps)
 
 
 def _undeclared(space: Space) -> Array:
@@ -132,11 +154,6 @@ def _undeclared(space: Space) -> Array:
     undeclared = ~space.declared & (space.low < space.high)
     undeclared[list(space.listed)] = False
     return np.asarray(undeclared)
-
-
-def _whole_steps(space: Space) -> Steps:
-    bits = np.full(len(space.low), 64) if space.precision is None else space.precision
-    return Steps(space.integer.astype(float), np.ones(len(bits)), bits)
 
 
 @dataclass(frozen=True)
@@ -186,7 +203,20 @@ class Cost:
         return float(max(total, 0.0) ** (1 / self.power))
 
 
-def cost_of(problem: Problem[Any], norm: str = "l1", weights: Mapping[Feature, float] | None = None) -> Cost:
+class Surroundings(Protocol):
+    """What a cost needs of a problem. A black box has this much too."""
+
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def free(self) -> Space: ...
+    @property
+    def spread(self) -> Spread: ...
+    @property
+    def instance(self) -> Array: ...
+
+
+def cost_of(problem: Surroundings, norm: str = "l1", weights: Mapping[Feature, float] | None = None) -> Cost:
     """Without weights a standard deviation of the data costs 1, or a unit where there is none, and so does a jump."""
     check_choice("cost", norm, NORMS)
     width = len(problem.schema)
@@ -200,7 +230,7 @@ def cost_of(problem: Problem[Any], norm: str = "l1", weights: Mapping[Feature, f
     return Cost(norm, problem.instance, per_unit, per_jump, jumps)
 
 
-def _by_position(problem: Problem[Any], weights: Any) -> dict[int, float]:
+def _by_position(problem: Surroundings, weights: Any) -> dict[int, float]:
     if weights is None:
         return {}
     if not hasattr(weights, "items"):
@@ -242,7 +272,9 @@ class Request:
 
     def accepts(self, points: Array) -> Array:
         """For each point, whether the user's own model gives it a wanted prediction."""
-        return self.wants(self.problem.check.predict(points))
+        if self.target is None:
+            return self.wants(self.problem.check.predict(points))
+        return self.target.is_reached(self.problem.model.black_box, points, self.problem.schema)
 
     def permits(self, points: Array) -> Array:
         """For each point of the space, whether it is possible and changes few enough features."""
@@ -262,8 +294,16 @@ class Requests(NamedTuple):
     widest: Request  # it has a point wherever the region has one
 
 
-def requests_in(problem: Problem[Any], region: Space, cost: Cost, target: Target | None, max_changes: int) -> Requests:
-    space, values = usual_values(problem, region)
+def requests_in(
+    problem: Problem[Any],
+    region: Space,
+    cost: Cost,
+    target: Target | None,
+    max_changes: int,
+    strides: Mapping[int, float] | None = None,
+) -> Requests:
+    """`strides` are the user's steps, by feature."""
+    space, values = usual_values(problem, region, strides or {})
     usual = finer = widest = Request(problem, space, values, cost, target, max_changes)
     if (values.limited & (~space.integer | (values.steps.size > 1))).any():
         finer = widest = replace(usual, values=finer_values(values, space))

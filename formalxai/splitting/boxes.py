@@ -168,7 +168,8 @@ def slack_of_sums(sums: SumTables, boxes: Boxes) -> float:
 def beside(pieces: Pieces, feature: int, number: float, side: int) -> float:
     """The nearest number on one side that a feature can take."""
     bits = pieces.bits[feature]
-    return float_beside(multiple_beside(number, side, pieces.size[feature], pieces.scale[feature], bits), side, bits)
+    size, scale, start = pieces.size[feature], pieces.scale[feature], pieces.first_step[feature]
+    return float_beside(multiple_beside(number, side, size, scale, bits, start), side, bits)
 
 
 # The queue

@@ -58,6 +58,7 @@ class Pieces(NamedTuple):
     size: Floats  # by feature, as in `Steps`
     scale: Floats
     bits: Ints
+    first_step: Floats
     power: int
     most: float  # the budget. It is infinite if no point is too dear
     most_changes: int
@@ -118,7 +119,7 @@ def cut_into_pieces(
     problem: Problem[Any], constants: Constants, boxes: Sequence[Space], budget: Budget | None, knots: Knots
 ) -> CutBox:
     model, width = problem.model, len(problem.instance)
-    steps = budget.request.values.steps if budget else _steps_of(boxes[0])
+    steps = budget.request.values.steps if budget else Steps.whole(boxes[0].integer, boxes[0].precision)
     ranges, are_empty = zip(*(_ranges_in(problem, box, steps, budget, knots) for box in boxes), strict=True)
     counts = [np.bincount(owners.astype(np.int64), minlength=width) for owners, _, _ in ranges]
     start = np.cumsum(np.column_stack([np.zeros(len(boxes), np.int64), counts])).reshape(len(boxes), -1)
@@ -148,17 +149,9 @@ def cut_into_pieces(
 
     size, bits = np.where(is_bent, 0.0, steps.size), np.where(is_bent, 64, steps.bits).astype(np.int64)
     rows = constants.rows_at(model, feature, first)
-    pieces = Pieces(
-        start, rows, low, high, flat, per_unit, is_change, size, steps.scale, bits, power, float(most), most_changes
-    )
+    on_steps = size, steps.scale, bits, steps.start
+    pieces = Pieces(start, rows, low, high, flat, per_unit, is_change, *on_steps, power, float(most), most_changes)
     return CutBox(pieces, feature, first, last, steps, any(are_empty))
-
-
-def _steps_of(box: Space) -> Steps:
-    width = len(box.low)
-    return Steps(
-        box.integer.astype(float), np.ones(width), np.full(width, 64) if box.precision is None else box.precision
-    )
 
 
 def _ranges_in(

@@ -60,6 +60,10 @@ def choices_of(grid: Grid, request: Request) -> Choices:
         moves = np.flatnonzero(allowed & is_moved & request.values.limited[cells.feature])
         values[moves] = request.values.in_cells(cells.feature[moves], low[moves], high[moves], near[moves])
         allowed[moves] = ~np.isnan(values[moves])
+    if request.values.is_stepped.any():
+        moves = np.flatnonzero(allowed & request.values.is_stepped[cells.feature] & ~np.isnan(values))
+        values[moves] = request.values.on_steps(cells.feature[moves], low[moves], high[moves], near[moves])
+        allowed[moves] = ~np.isnan(values[moves])
     for j, gaps in request.values.gaps.items():
         for start, end in gaps:
             is_inside = (cells.feature == j) & (start < values) & (values < end)

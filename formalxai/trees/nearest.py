@@ -229,7 +229,7 @@ class _Minimiser:
         if (key := cells.tobytes()) in self._rejected:
             return None
         in_values = call._replace(points=self._choices.value[call.points])
-        if request.problem.check.confirmed(in_values, request.wants) is None:
+        if request.problem.check.confirmed(in_values, request.accepts) is None:
             self._rejected.add(key)
             return None
         return np.asarray(cells)

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from formalxai.certificates.statement import Certifiable, Certificate
-from formalxai.data.decimals import shortest_between
+from formalxai.data.decimals import shortest_between, with_commas
 from formalxai.data.schema import printable, show
 from formalxai.data.tables import same_values
+from formalxai.display.parts import Finding, Grid, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.explanations.rules.conditions import share_in_words
 from formalxai.explanations.rules.rule import Rule
 from formalxai.models.guard import quietly
@@ -25,7 +28,8 @@ from formalxai.verification.inquiry import Inquiry
 from formalxai.verification.question import Question, Violation
 from formalxai.verification.regions import regions_of
 
-_PARTS = ("rows", "rows_complete", "worst", "regions", "space", "rounding", "_text", "_groups")
+_PARTS = ("rows", "rows_complete", "worst", "regions", "space", "rounding", "_text", "_groups", "_in_a_notebook")
+_ROWS_OF_A_REGION = 10  # one that covers fewer may describe a person, so it is left out of what is handed on
 
 
 class VerdictText(NamedTuple):
@@ -33,7 +37,7 @@ class VerdictText(NamedTuple):
     whole: str
 
 
-class Verification(Certifiable):
+class Verification(Certifiable, Displayed):
     """Whether a model has a property everywhere in its feature space. `fx.verify_invariant` and its kin make them.
 
     The verdict is reached at once. Each other part is worked out when it is first read or printed, within a time limit
@@ -191,10 +195,58 @@ class Verification(Certifiable):
     def __repr__(self) -> str:
         return self._text.whole
 
+    def _findings(self, names: Names) -> list[Finding]:
+        return self._in_a_notebook
+
+    @cached_property
+    def _in_a_notebook(self) -> list[Finding]:
+        verdict, *regions = self._without_rows(str, least_rows=0)
+        witness = self._text.whole.splitlines()[1:2] if self.holds is False else []
+        return [replace(verdict, items=[*witness, *verdict.items]), *regions]
+
+    def _without_rows(self, names: Names, least_rows: int = _ROWS_OF_A_REGION) -> list[Finding]:
+        """The verdict and the regions, with nothing of any one row."""
+        question, items = self._question, self._rows_in_words() + self._worst_in_words()
+        text, standing = wording.property_of(question, self.holds, names), Standing.PROVEN
+        if self.holds is None:
+            text = f"no case was found in which {wording.property_of(question, False, names)}"
+            items = [f"That is no proof: {self._why_unproven()}.", *items]
+        if self.holds is None or self._inquiry.is_of_black_box:
+            standing = Standing.SEEN
+        grid = None
+        if self.rows.any():
+            lines = [
+                [name, f"{count:,}", f"{total:,}", share_in_words(count, total)]
+                for name, count, total in self._shares(names)
+                if total >= least_rows
+            ]
+            grid = Grid(["rows", "affected", "of", "share"], lines, (1, 2, 3))
+        small_print = [self._proven_up_to()] if self.holds and self.rounding else []
+        found = [Finding(standing, f"{text[0].upper()}{text[1:]} ({self.space}).", items, grid, small_print)]
+        for rule in self.regions:
+            outcome = rule._text.outcome
+            for name in {question.schema.names[j] for move in question.moves for j in move.features}:
+                outcome = outcome.replace(f"{name} = ", f"{names(name)} = ", 1)
+            if (rule.coverage or 0) * len(self.rows) >= least_rows:
+                conditions = rule._conditions_for_readers(names)
+                where = "wherever all of these hold:" if conditions else "everywhere."
+                found.append(
+                    Finding(
+                        Standing.PROVEN,
+                        f"For instance, {outcome} {where}",
+                        conditions,
+                        small_print=rule._coverage_in_words(),
+                    )
+                )
+        return found
+
     @cached_property
     def _groups(self) -> list[tuple[str, int, int]]:
-        """For the figure: each group's name, its affected rows, and all its rows."""
-        groups = [("all rows", np.ones(len(self.rows), bool)), *wording.groups_of_rows(self._question)]
+        return self._shares(str)
+
+    def _shares(self, names: Names) -> list[tuple[str, int, int]]:
+        """Each group's name, its affected rows, and all its rows."""
+        groups = [("all rows", np.ones(len(self.rows), bool)), *wording.groups_of_rows(self._question, names)]
         return [(name, int(self.rows[own].sum()), int(own.sum())) for name, own in groups]
 
     @cached_property
@@ -207,16 +259,17 @@ class Verification(Certifiable):
         elif self.holds is None:
             lines.append(f"No violation was found, and {self._why_unproven()}.")
         else:
-            output = wording.output_of(question) if question.is_number else "the margin"
-            lines.append(
-                f"That is proven{f', up to a rounding of {self.rounding:.1g} in {output}' * bool(self.rounding)}."
-            )
+            lines.append(self._proven_up_to())
         heading, lines = lines[:1] + worst, list(map(printable, lines + rows + worst))
         for k, rule in enumerate(self.regions):
             *clauses, _, coverage = repr(rule).splitlines()
             lines += ["It fails for certain in these regions:"] * (k == 0) + [f"  {line}" for line in clauses]
             lines.append(f"    {coverage}")
         return VerdictText(heading, "\n".join(lines))
+
+    def _proven_up_to(self) -> str:
+        output = wording.output_of(self._question) if self._question.is_number else "the margin"
+        return f"That is proven{f', up to a rounding of {self.rounding:.1g} in {output}' * bool(self.rounding)}."
 
     def _why_unproven(self) -> str:
         if self._inquiry.is_of_black_box:
@@ -246,5 +299,6 @@ class Verification(Certifiable):
         lower, upper = self.worst
         least = show(shortest_between(lower, 0.998 * lower))
         if upper == math.inf:
-            return [f"The largest change is at least {least}."]
-        return [f"The largest change is proven to be from {least} to {show(shortest_between(upper, 1.002 * upper))}."]
+            return [with_commas(f"The largest change is at least {least}.")]
+        most = show(shortest_between(upper, 1.002 * upper))
+        return [with_commas(f"The largest change is proven to be from {least} to {most}.")]

@@ -1,14 +1,14 @@
 """The front door to verification: a model and its data go in, and a verdict comes out."""
 
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from formalxai.data.constraints import Narrowing
 from formalxai.data.domains import Domains
-from formalxai.data.groups import Groups, groups_of
+from formalxai.data.groups import Groups
+from formalxai.data.orders import ranks_of
 from formalxai.data.schema import Feature
 from formalxai.importers.importing import imported_if_possible
 from formalxai.runtime.arrays import Array
@@ -187,21 +187,4 @@ def _positions(subject: Subject, features: Iterable[Feature] | Feature) -> list[
 
 
 def _ranks(subject: Subject, feature: int) -> Array | None:
-    """By code, the place of each of a feature's categories in their order. None for a number."""
-    column, form = subject.schema.columns[feature], subject.schema.form
-    if column.categories is None:
-        return None
-    assert form is not None
-    storage, is_group = form.storages[feature], any(group.feature == feature for group in groups_of(subject.schema))
-    if storage.is_category and storage.dtype.ordered:
-        order = {label: place for place, label in enumerate(storage.dtype.categories.tolist())}
-        return np.array([order.get(label, np.nan) for label in column.categories], float)
-    if column.time_kind is not None:
-        return column.quantities(np.arange(len(column.categories), dtype=float))
-    numbers = np.array([label if isinstance(label, Real) else np.nan for label in column.categories], float)
-    if not (storage.is_category or is_group or np.isnan(numbers[subject.space.listed[feature].astype(int)]).any()):
-        return numbers
-    raise InputError(
-        f"{column.name!r} is a category without an order, so nothing can rise with it. Give it pandas' ordered "
-        "category dtype, or verify that the model is invariant in it."
-    )
+    return ranks_of(subject.schema, subject.space, feature, way_out="verify that the model is invariant in it")

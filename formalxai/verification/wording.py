@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from formalxai.data.decimals import readable
+from formalxai.data.decimals import readable, with_commas
 from formalxai.data.schema import show
 from formalxai.data.tables import same_values
+from formalxai.display.parts import Names
 from formalxai.runtime.arrays import Array
+from formalxai.runtime.errors import listing
 from formalxai.verification.question import Question, Violation
 
 _MOST_GROUPS = 7
@@ -21,12 +23,12 @@ def output_of(question: Question) -> str:
 
 
 def _beyond_tolerance(question: Question) -> str:
-    return f" by more than {show(question.tolerance)}" if question.tolerance else ""
+    return f" by more than {with_commas(show(question.tolerance))}" if question.tolerance else ""
 
 
-def property_of(question: Question, holds: bool | None) -> str:
+def property_of(question: Question, holds: bool | None, called: Names = str) -> str:
     """The property itself if it holds, and else its negation."""
-    output, by, names = output_of(question), _beyond_tolerance(question), question.schema.names
+    output, by, names = output_of(question), _beyond_tolerance(question), list(map(called, question.schema.names))
 
     def does(verb: str) -> str:
         return f"never {verb}s" if holds else f"can {verb}"
@@ -42,7 +44,8 @@ def property_of(question: Question, holds: bool | None) -> str:
             for direction, verb in ((1, "lower"), (-1, "raise"))
             if (own := [names[move.features[0]] for move in question.moves if move.direction == direction])
         ]
-    return "whether " * (holds is None) + (", and " if holds else ", or ").join(parts)
+    order = f", in the order {listing(question.classes or ())}" * (question.is_ordered and not question.is_number)
+    return "whether " * (holds is None) + (", and " if holds else ", or ").join(parts) + order
 
 
 def outputs_at(question: Question, found: Violation) -> tuple[str, str, str]:
@@ -93,12 +96,12 @@ def values_of(question: Question, point: Array, features: Array) -> str:
     )
 
 
-def groups_of_rows(question: Question) -> list[tuple[str, Array]]:
+def groups_of_rows(question: Question, called: Names) -> list[tuple[str, Array]]:
     """The data's rows in a few named groups: by the first feature that moves, or else by the first model's output."""
     subject, features = question.first, question.moves[0].features
     shown: Callable[[Any], str]
     if features:
-        name, values = question.schema.names[features[0]], subject.points[:, features[0]]
+        name, values = called(question.schema.names[features[0]]), subject.points[:, features[0]]
         is_number, shown = features[0] not in question.schema.categorical, partial(question.schema.show, features[0])
     else:
         name, values = output_of(question).removeprefix("the "), np.full(len(subject.points), np.nan)

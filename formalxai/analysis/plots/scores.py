@@ -9,7 +9,8 @@ from matplotlib.cm import ScalarMappable
 
 from formalxai.analysis.plots.bars import Bars, caption, scored_rows, whiskers
 from formalxai.analysis.plots.style import BLUE, DIVERGING, GREY, ORANGE, axes, literal, short
-from formalxai.attribution.result import Attribution, numeric, title
+from formalxai.attribution.printing import title
+from formalxai.attribution.result import Attribution, numeric
 from formalxai.data.schema import Feature, position_of, show
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.errors import InputError, check_count, counted

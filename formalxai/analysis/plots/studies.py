@@ -11,16 +11,21 @@ from matplotlib.patches import Patch
 from formalxai.analysis.comparison import Comparison, name_of_shap
 from formalxai.analysis.plots.bars import Bars, caption, has_scores
 from formalxai.analysis.plots.style import BLUE, GREY, ORANGE, axes, literal, short
-from formalxai.attribution.result import Attribution, title
+from formalxai.analysis.summary import check_named, mean_of
+from formalxai.attribution.printing import title
+from formalxai.attribution.result import Attribution
 from formalxai.runtime.errors import InputError, check_count, counted
 
+_ALPHA = 0.05
 
-def overlap(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+
+def overlap(comparison: Comparison | Mapping[Any, Comparison], *, ax: Axes | None = None) -> Axes:
     """How RBO is spread over the rows, against SHAP and against |SHAP|.
 
     Parameters
     ----------
-    comparison : Comparison, or its `to_frame()`
+    comparison : Comparison, or its `to_frame()`; or several, as `fx.summarize` takes them
+        One gets a histogram. Several get a line each, with a dot for each row, and the mean with its 95% interval.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -36,6 +41,10 @@ def overlap(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     >>> fx.plots.overlap(found).get_xlabel()
     'RBO of nuSHAP'
     """
+    if isinstance(comparison, list | tuple):
+        comparison = dict(enumerate(comparison, 1))
+    if isinstance(comparison, Mapping):
+        return _overlaps(comparison, ax)
     ax = axes(ax)
     samples = [values[~np.isnan(values)] for values in (comparison.rbo, comparison.rbo_abs)]
     ax.hist(samples, np.linspace(0, 1, 11).tolist(), color=[BLUE, ORANGE], label=["with SHAP", "with |SHAP|"])
@@ -47,6 +56,31 @@ def overlap(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel=label, ylabel="rows")
     ax.locator_params(axis="y", integer=True)
     ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _overlaps(comparisons: Mapping[Any, Comparison], ax: Axes | None) -> Axes:
+    check_named(comparisons, "overlap")
+    ax = axes(ax, lines=1 + 1.3 * len(comparisons))
+    for line, found in enumerate(comparisons.values()):
+        for shift, values, colour, label in (
+            (-0.18, found.rbo, BLUE, "with SHAP"),
+            (0.18, found.rbo_abs, ORANGE, "with |SHAP|"),
+        ):
+            mean, lower, upper = mean_of(values, _ALPHA)
+            ax.plot(values, np.full(len(values), line + shift), ".", color=colour, alpha=0.25, markeredgewidth=0)
+            reach, named = [[mean - lower], [upper - mean]], label * (line == 0)
+            ax.errorbar(mean, line + shift, xerr=reach, fmt="o", color=colour, markersize=5, capsize=2, label=named)
+        named = "identical rankings" * (line == 0)
+        ax.vlines(np.fmax.reduce(found.rbo_ceiling), line - 0.5, line + 0.5, color=GREY, linestyle=":", label=named)
+    names = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in comparisons]
+    rows = [pair for found in comparisons.values() for pair in zip(found.nushap, found.rbo, strict=True)]
+    shown = [row for row, value in rows if not np.isnan(value)]
+    ax.set_yticks(range(len(names)), list(map(literal, names)))
+    label = caption("RBO of nuSHAP: each row, and the mean with its 95% interval", shown, len(rows) - len(shown))
+    ax.set(xlabel=label, xlim=(-0.02, 1.02), ylim=(len(names) - 0.5, -0.5))
+    ax.tick_params(left=False)
+    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower right", bbox_to_anchor=(1, 1))
     return ax
 
 

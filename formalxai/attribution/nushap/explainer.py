@@ -31,6 +31,7 @@ from formalxai.oracles.setting import Setting
 from formalxai.runtime.deadlines import CLOCK, Deadline, RandomState, to_seed
 from formalxai.runtime.errors import InputError, Option, check_choice, check_count, warn
 from formalxai.runtime.files import PathLike
+from formalxai.runtime.guesses import Guessed
 from formalxai.runtime.workers import Workers
 
 _ON_SAMPLE, _ON_MODEL = Option("scope", "sample"), Option("scope", "model")
@@ -39,7 +40,7 @@ _CELLS_OF_A_BATCH = 1 << 27  # rows × budget × features, which bounds what the
 _SECONDS_OF_A_BATCH = 120  # of predicting; progress is shown only between batches
 
 
-class NuShapExplainer:
+class NuShapExplainer(Guessed):
     """nuSHAP scores for rows of a table: `NuShapExplainer(model, data)(X)`.
 
     A feature's score is its Shapley value in the game that a set of features wins if fixing it guarantees the

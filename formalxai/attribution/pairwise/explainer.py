@@ -14,12 +14,13 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import RandomState, to_seed
 from formalxai.runtime.errors import InputError
 from formalxai.runtime.files import PathLike
+from formalxai.runtime.guesses import Guessed
 from formalxai.runtime.workers import Workers
 
 _NO_COMPARABLE = "No other row of the data is comparable, so there are no scores. Loosen the rule, or give a reference."
 
 
-class PairwiseExplainer:
+class PairwiseExplainer(Guessed):
     """Split f(row) − f(reference) among the features on which they differ: `PairwiseExplainer(model, data)(X)`.
 
     The scores are the Shapley values of the game in which a feature outside the coalition takes the reference's value

@@ -27,6 +27,7 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import RandomState, to_seed
 from formalxai.runtime.errors import InputError, LimitError, Option, check_choice, check_count
 from formalxai.runtime.files import PathLike
+from formalxai.runtime.guesses import Guessed
 from formalxai.runtime.workers import Workers
 
 _TREE_ROWS_AT_ONCE = 2_000
@@ -110,7 +111,7 @@ def _clusters(data: Table, count: int, seed: int) -> tuple[Array, Array]:
     return np.where(np.isnan(centres), np.nan, np.take_along_axis(points, np.array(nearest), axis=0)), sizes / len(data)
 
 
-class RemovalExplainer:
+class RemovalExplainer(Guessed):
     """Shapley values against an abstract baseline: `RemovalExplainer(model, data, removal="marginal")(X)`.
 
     These are the methods that Pairwise Shapley is compared with, in its sections 2.3 and 6.3.

@@ -14,6 +14,7 @@ from formalxai.data.times import microseconds
 from formalxai.oracles.base import Oracle
 from formalxai.runtime.arrays import Array
 
+NAME = "\0"  # in a condition's words, the place of its feature's name. No printed value has this character
 OTHER = math.inf  # among a feature's listed codes, it stands for all values that are not listed
 _SHARE_GIVEN_UP = 0.01  # of a range, so that its bound has fewer digits
 
@@ -137,11 +138,11 @@ def named_values(condition: Condition) -> tuple[Any, ...]:
 
 
 def side_in_words(oracle: Oracle, feature: int, box: Space, space: Space, *, may_narrow: bool) -> str:
-    """One side of a box. A bound at the edge of the space goes without saying.
+    """One side of a box, with `NAME` for its feature. A bound at the edge of the space goes without saying.
 
     What is proven of a box holds in a narrower one, which may have shorter bounds. A share of a box does not.
     """
-    schema, name = oracle.near.schema, oracle.feature_names[feature]
+    schema, name = oracle.near.schema, NAME
     side, whole = side_of(box, feature), side_of(space, feature)
     if side.only_missing:
         return f"{name} is missing"
@@ -151,7 +152,7 @@ def side_in_words(oracle: Oracle, feature: int, box: Space, space: Space, *, may
         bits = 64 if schema.precision is None else int(schema.precision[feature])
         low, high = as_typed(side.low, bits), as_typed(side.high, bits)
         if may_narrow:
-            low, high = _shortened(side, _values_at_hand(oracle, feature), bool(space.integer[feature]), bits)
+            low, high = shortened(oracle, feature, side, is_integer=bool(space.integer[feature]))
         if low == high:
             present = f"{name} = {exactly(low)}"
         else:
@@ -169,7 +170,8 @@ def side_in_words(oracle: Oracle, feature: int, box: Space, space: Space, *, may
     return f"({present} or missing)" if side.missing else present
 
 
-def span_in_words(name: str, span: TimeSpan) -> str:
+def span_in_words(span: TimeSpan) -> str:
+    name = NAME
     if span.first is None and span.last is None:
         return f"{name} is not missing"
     first, last = (None if end is None else str(end).removesuffix(" 00:00:00") for end in (span.first, span.last))
@@ -186,7 +188,7 @@ def share_in_words(count: int, total: int) -> str:
 
 
 def _membership(schema: Schema, feature: int, codes: Array, for_one: str, for_several: str) -> str:
-    name, values = schema.names[feature], [schema.show(feature, code) for code in codes.tolist()]
+    name, values = NAME, [schema.show(feature, code) for code in codes.tolist()]
     if len(values) == 1:
         return f"{name} {for_one} {values[0]}"
     return f"{name} {for_several} {{{', '.join(values)}}}"
@@ -205,8 +207,9 @@ def _values_at_hand(oracle: Oracle, feature: int) -> Array:
     return np.asarray(values[np.isfinite(values)], float)
 
 
-def _shortened(side: Side, at_hand: Array, is_integer: bool, bits: int) -> tuple[float, float]:
+def shortened(oracle: Oracle, feature: int, side: Side, *, is_integer: bool) -> tuple[float, float]:
     """Each bound as the shortest decimal inside the range that gives up little of it, and no value at hand."""
+    at_hand, bits = _values_at_hand(oracle, feature), oracle.near.schema.bits(feature)
     kept = at_hand[side.allows(at_hand)]
     if is_integer or (len(at_hand) > 1 and len(kept) > 0 and (at_hand == np.floor(at_hand)).all()):
         return float(np.ceil(side.low)), float(np.floor(side.high))

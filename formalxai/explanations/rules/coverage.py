@@ -239,7 +239,7 @@ class Extent(NamedTuple):
 def extent_of_proof(oracle: ModelOracle[Any], box: Space) -> tuple[Extent, bool]:
     """All that follows from the proof of a box, and whether it has a bound only because the proof ends there."""
     problem = oracle.problem
-    box, reach, ends_early = _past_far_ends(oracle, box)
+    box, reach, ends_early = past_far_ends(oracle, box)
     space, ignored, unlimited = problem.open_space, any_valued(problem), []
     for j, stand_in in _stand_ins(problem).items():
         space = with_other(space, j)
@@ -259,7 +259,7 @@ def extent_of_proof(oracle: ModelOracle[Any], box: Space) -> tuple[Extent, bool]
     return Extent(box, space, reach, unlimited), ends_early
 
 
-def _past_far_ends(oracle: ModelOracle[Any], box: Space) -> tuple[Space, Space, bool]:
+def past_far_ends(oracle: ModelOracle[Any], box: Space) -> tuple[Space, Space, bool]:
     """A linear model is proven up to a far end of each one-sided domain. Open the sides of a box that get there."""
     closed, whole = oracle.problem.free, oracle.problem.open_space
     low, high, horizons, ends_early = box.low.copy(), box.high.copy(), np.full(len(box.low), np.inf), False

@@ -1,5 +1,6 @@
 """A reason that covers many rows: ranges and sets of categories, and the prediction that they lead to."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -7,11 +8,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from formalxai.data.boxes import narrowed_features, side_of
+from formalxai.data.decimals import with_commas
 from formalxai.data.domains import Integer, Real
 from formalxai.data.schema import printable
 from formalxai.data.tables import Table
+from formalxai.display.parts import Finding, Names, Standing
+from formalxai.display.rendering import Displayed
 from formalxai.explanations.feature_sets import clauses, outcome_of
 from formalxai.explanations.rules.conditions import (
+    NAME,
     AllExcept,
     Condition,
     TimeSpan,
@@ -33,6 +38,7 @@ _LONGEST_LINE = 100  # a longer rule gets a line for each condition
 
 class RuleText(NamedTuple):
     conditions: dict[int, str]
+    forms: list[str]  # the same, with `NAME` for each feature's name
     outcome: str
     standing: str  # how far the rule can be trusted, and over which space
 
@@ -52,7 +58,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Rule:
+class Rule(Displayed):
     """Conditions under which a model gives one prediction. `fx.find_rule` makes them.
 
     Attributes
@@ -110,7 +116,7 @@ class Rule:
         Parameters
         ----------
         X : table
-            CodedRows with the model's columns.
+            Rows with the model's columns.
 
         Returns
         -------
@@ -149,23 +155,46 @@ class Rule:
         lines = [" ".join([first, *others])]
         if len(lines[0]) > _LONGEST_LINE:
             lines = [first, *(f"  {clause}" for clause in others)]
-        lines += self._text.standing.splitlines()
-        if self.coverage is not None:
-            count = round(self.coverage * self._n_rows)
-            share = share_in_words(count, self._n_rows)
-            lines.append(f"Covers {count:,} of the data's {self._n_rows:,} rows ({share}).")
-        return "\n".join(map(printable, lines))
+        return "\n".join(map(printable, lines + self._text.standing.splitlines() + self._coverage_in_words()))
+
+    def _coverage_in_words(self) -> list[str]:
+        if self.coverage is None:
+            return []
+        count = round(self.coverage * self._n_rows)
+        return [f"Covers {count:,} of the data's {self._n_rows:,} rows ({share_in_words(count, self._n_rows)})."]
+
+    def _conditions_for_readers(self, names: Names) -> list[str]:
+        return [
+            (with_commas(form) if isinstance(condition, Real | Integer) else form).replace(NAME, names(name))
+            for (name, condition), form in zip(self.conditions.items(), self._text.forms, strict=True)
+        ]
+
+    def _findings(self, names: Names) -> list[Finding]:
+        standing = Standing.PROVEN if self.proven else Standing.LIKELY if self.precision < 1 else Standing.SEEN
+        items, often = self._conditions_for_readers(names), "always" if self.proven else "mostly"
+        where = {0: ".", 1: ", where:"}.get(len(items), ", where all of these hold:")
+        text = f"The prediction is {often} {_as_predicate(self._text.outcome)}{where}"
+        small_print = [" ".join(self._text.standing.splitlines() + self._coverage_in_words())]
+        return [Finding(standing, text, items, small_print=small_print)]
+
+
+def _as_predicate(outcome: str) -> str:
+    """What `outcome_of` says, to follow "the prediction is"."""
+    if ends := re.fullmatch(r"(\S+) ≤ prediction ([≤<]) (\S+)", outcome):
+        return f"from {ends[1]} to {'below ' * (ends[2] == '<')}{ends[3]}"
+    return re.sub("^prediction (= |is )?", "", outcome)
 
 
 def rule_of(oracle: Oracle, extent: Extent, standing: str, *, precision: float = 1, proven: bool = False) -> Rule:
     schema, data = oracle.near.schema, oracle.population.data
     conditions = {j: _condition(oracle, extent, j, proven) for j in narrowed_features(extent.box, extent.space)}
-    phrases = {
-        j: span_in_words(schema.names[j], condition)
+    forms = {
+        j: span_in_words(condition)
         if isinstance(condition, TimeSpan)
         else side_in_words(oracle, j, extent.box, extent.space, may_narrow=proven)
         for j, condition in conditions.items()
     }
+    phrases = {j: form.replace(NAME, schema.names[j]) for j, form in forms.items()}
     limits = _limits(oracle, extent, conditions)
     reach = reach_of(oracle, limits, proven=proven, minds_impossible=extent.minds_impossible)
     return Rule(
@@ -177,7 +206,7 @@ def rule_of(oracle: Oracle, extent: Extent, standing: str, *, precision: float =
         _n_rows=0 if data is None else len(data),
         _instance={j: schema.columns[j].value(oracle.near.instance[j]) for j in conditions},
         _reach=reach,
-        _text=RuleText(phrases, outcome_of(oracle), standing),
+        _text=RuleText(phrases, list(forms.values()), outcome_of(oracle), standing),
         _origin=Origin(data, oracle.model_problem()),
     )
 

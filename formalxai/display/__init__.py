@@ -1,0 +1,1 @@
+"""Results for readers: the parts that a report and a notebook share, and their HTML."""

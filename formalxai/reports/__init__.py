@@ -1,0 +1,1 @@
+"""One page for a reader, with all that can be said of some rows."""

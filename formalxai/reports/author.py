@@ -1,0 +1,165 @@
+"""The sections of a report. Each asks its query of the public interface, and takes the result's own findings."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from formalxai.attribution import printing
+from formalxai.attribution.nushap.explainer import NuShapExplainer
+from formalxai.attribution.nushap.scores import nushap
+from formalxai.attribution.pairwise.explainer import PairwiseExplainer
+from formalxai.certificates.certify import certify
+from formalxai.certificates.statement import Certificate
+from formalxai.data.decimals import readable
+from formalxai.data.schema import Schema
+from formalxai.display.parts import Finding, Grid, Names, Section, Standing
+from formalxai.explanations.changes import check_advice, find_counterfactual
+from formalxai.explanations.counterfactual import Counterfactual, oracle_of_ranges, space_of_none
+from formalxai.explanations.protected import audit_protected
+from formalxai.explanations.rules.likely import find_rule
+from formalxai.oracles.base import Oracle
+from formalxai.oracles.targets import chances_of
+from formalxai.reports.attempts import attempt, certified
+from formalxai.runtime.arrays import Array, object_array
+from formalxai.verification.result import Verification
+
+_FEATURES_SHOWN = 12
+_READABLE_CONDITIONS, _PRECISION = 4, 0.95  # a longer proven rule gets a likely one beside it
+EPSILON = 0.005  # finer than a bar can show
+
+
+@dataclass(frozen=True)
+class Author:
+    """What all sections share. The functions make what only some need, inside their own attempts."""
+
+    explainer: NuShapExplainer
+    names: Names
+    protected: list[str]
+    advice: Mapping[str, Any]  # the options of a counterfactual
+    verify: Callable[[], Verification]
+    pairwise: Callable[[], PairwiseExplainer] | None
+    has_certificates: bool
+    time_limit: float | None
+
+    def of_row(self, heading: str, stem: str, row: Any, as_given: Any) -> Section:
+        """`stem` begins the names of its files. The row `as_given` has any columns that the model does not read."""
+        oracle = cache(partial(self.explainer.oracle, row))
+        first = attempt(lambda: [self._prediction(oracle())])
+        if first[0].standing is Standing.OPEN:
+            return Section(heading, first)
+        check_advice(oracle(), **self.advice)  # options that make no sense are an error of the call, and not of a part
+        parts = {
+            "What the prediction rests on": self._scores,
+            "Who else gets this prediction": self._rules,
+            "What would change it": self._advice,
+        } | ({"Protected features": self._audit} if self.protected else {})
+        sections = [Section(name, attempt(partial(part, oracle(), stem))) for name, part in parts.items()]
+        if self.pairwise is not None:
+            sections.append(Section("Against a comparable row", attempt(partial(self._pair, as_given))))
+        return Section(heading, first, sections)
+
+    def of_model(self) -> Section:
+        def part() -> list[Finding]:
+            verdict, *regions = (found := self.verify())._without_rows(self.names)
+            if found.holds or (verdict.standing is Standing.PROVEN and found.worst is not None):
+                words = "that this holds" if found.holds else "of the largest change"
+                verdict = self._certified(verdict, "model", words, partial(certify, found))
+            elif verdict.standing is Standing.PROVEN:
+                note = "The model itself has confirmed each case. A certificate of one would show another person's row."
+                verdict = replace(verdict, small_print=[note])
+            proxies = "None of this sees a proxy, which is another feature that carries the same information."
+            return [verdict, *regions, Finding(None, proxies)]
+
+        return Section("The model as a whole", attempt(part))
+
+    def _certified(self, finding: Finding, name: str, words: str, make: Callable[..., Certificate]) -> Finding:
+        if finding.standing is not Standing.PROVEN or not self.has_certificates:
+            return finding
+        return certified(finding, name, words, partial(make, time_limit=self.time_limit))
+
+    def _prediction(self, oracle: Oracle) -> Finding:
+        black_box, schema, point = oracle.population.black_box, oracle.near.schema, oracle.near.instance
+        assert black_box is not None
+        text = f"The model predicts {readable(oracle.prediction)}"
+        if black_box.classes is not None and hasattr(black_box.source, "predict_proba"):
+            (chance,) = chances_of(black_box, point[None], schema, np.array([oracle.prediction]))
+            text += f", with a probability of {'over 0.99' if chance >= 0.995 else f'{chance:.2f}'} by its own estimate"
+        return Finding(
+            None, f"{text}.", grid=_values(schema, point, self.names) if len(schema) > _FEATURES_SHOWN else None
+        )
+
+    def _scores(self, oracle: Oracle, stem: str) -> list[Finding]:
+        scores = nushap(oracle, epsilon=EPSILON, time_limit=self.time_limit)
+        values = object_array([oracle.near.schema.value(j, code) for j, code in enumerate(oracle.near.instance)])
+        (finding,) = printing.findings(replace(scores, data=values), self.names, rows=1, features=_FEATURES_SHOWN)
+        return [self._certified(finding, f"{stem}-scores", "of the scores", partial(certify, oracle, scores))]
+
+    def _rules(self, oracle: Oracle, stem: str) -> list[Finding]:
+        find = partial(find_rule, oracle, time_limit=self.time_limit)
+        if oracle.scope != "model":
+            return attempt(lambda: self._likely_rule(find))
+        rule = find()
+        proven = self._certified(
+            rule._findings(self.names)[0], f"{stem}-rule", "of the rule", partial(certify, oracle, rule)
+        )
+        if len(rule.conditions) <= _READABLE_CONDITIONS:
+            return [proven]
+        (likely,) = attempt(lambda: self._likely_rule(find))
+        is_shorter = likely.standing is Standing.LIKELY and len(likely.items) < len(proven.items)
+        return [likely, proven] if is_shorter else [proven]
+
+    def _likely_rule(self, find: Callable[..., Any]) -> list[Finding]:
+        """A small table has too few rows to confirm one, so new points are drawn."""
+        for over in ("data", "uniform"):
+            with warnings.catch_warnings(action="ignore"):
+                if (rule := find(precision=_PRECISION, over=over)).precision < 1:
+                    return list(rule._findings(self.names))
+        return [Finding(Standing.OPEN, f"No rule could be confirmed that holds in {_PRECISION:.0%} of its cases.")]
+
+    def _advice(self, oracle: Oracle, stem: str) -> list[Finding]:
+        found: Counterfactual | None = find_counterfactual(oracle, **self.advice, time_limit=self.time_limit)
+        if found is None:
+            text = f"No change that is allowed would do it ({space_of_none(oracle)})."
+            return [Finding(Standing.PROVEN, text, small_print=["That no change exists has no certificate."])]
+        (finding,) = found._findings(self.names)
+        if finding.standing is Standing.PROVEN:
+            changed = oracle.near.schema.mask(found.changes)
+            held = np.flatnonzero(~changed).tolist()
+            finding = self._certified(
+                finding,
+                f"{stem}-change",
+                "that it works",
+                lambda **limit: certify(oracle_of_ranges(oracle, found), held, **limit),
+            )
+            finding = self._certified(
+                finding, f"{stem}-nearest", "that it is the nearest", partial(certify, oracle, found)
+            )
+        return [finding]
+
+    def _audit(self, oracle: Oracle, stem: str) -> list[Finding]:
+        audit = audit_protected(oracle, self.protected, time_limit=self.time_limit)
+        claim = audit.change or np.flatnonzero(~oracle.near.schema.mask(self.protected)).tolist()
+        words, (finding,) = "that it can" if audit.flips else "that it cannot", audit._findings(self.names)
+        if oracle.near.similarity.prediction:
+            finding = replace(finding, small_print=["Only a change by more than the tolerance counts."])
+        return [self._certified(finding, f"{stem}-protected", words, partial(certify, oracle, claim))]
+
+    def _pair(self, row: Any) -> list[Finding]:
+        assert self.pairwise is not None
+        return printing.findings(self.pairwise()(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
+
+
+def _values(schema: Schema, point: Array, names: Names) -> Grid:
+    """Where the scores show only some features: all values, in two columns."""
+    cells = [
+        [names(name), printing.value_for_readers(schema.value(j, point[j]))] for j, name in enumerate(schema.names)
+    ]
+    half = (len(cells) + 1) // 2
+    return Grid(
+        ["feature", "value"] * 2,
+        [left + right for left, right in zip(cells[:half], [*cells[half:], ["", ""]], strict=False)],
+    )
