@@ -25,6 +25,7 @@ MADE_BY = {
     fx.Comparison: fx.compare,
     fx.ImportedModel: fx.import_model,
     fx.Overlap: fx.rbo,
+    fx.Report: fx.report,
     fx.ProtectedAudit: fx.audit_protected,
 }
 

@@ -128,7 +128,8 @@ def test_every_query_has_a_time_limit_and_each_is_a_minute_by_default():
     lines += [line for line in interface() if "time_limit" in line or line.startswith("oracle.")]
     assert len(QUERIES) > 10
     assert [line for line in lines if "time_limit=60" not in line] == [
-        "fx.Comparison.misleading() | time_limit=None"  # which stands for the limit that `compare` was given
+        "fx.Comparison.misleading() | time_limit=None",  # which stands for the limit that `compare` was given
+        next(line for line in lines if re.match(r"fx\.report\(.*time_limit=10 ", line)),  # for each of many parts
     ]
 
 

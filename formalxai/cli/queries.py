@@ -299,7 +299,7 @@ def _verdict(certificate: bytes, files: dict[str, Path | None], allow_pickle: bo
     from formalxai import checker
 
     def given(key: str) -> checker.Given:
-        if (path := files[key]) is None:
+        if (path := files.get(key)) is None:
             return checker.Given()
         with checker.rejecting_malformed():
             document = checker.parsed(certificate)

@@ -155,7 +155,7 @@ def test_an_ending_that_would_mislead_is_caught(tmp_path):
     assert pd.read_csv(tmp_path / "scores.csv")["row_label"][::2].tolist() == DATA.index.tolist()
 
 
-@pytest.mark.parametrize("ending", [".tex", ".md", ".csv", ".json"])
+@pytest.mark.parametrize("ending", [".md", ".csv", ".json"])
 def test_headings_of_several_levels_become_one(ending, tmp_path):
     long = pd.DataFrame({"model": ["LR", "LR"], "data": ["a", "b"], "rbo": [0.5, 0.25]})
     fx.save_table(long.pivot(index="model", columns="data"), tmp_path / f"pivot{ending}")

@@ -134,7 +134,7 @@ def hold_both(family, seed, tmp_path):
         assert has_rounded_tie(case)
         return
     predict = predictor_in_stated_form(case.model, case.space)
-    verdict = _verdict(certificate.content, path, allow_pickle=True)
+    verdict = _verdict(certificate.content, {"model": path}, allow_pickle=True)
     assert verdict.split("\n\n")[:3] == certificate.verdict.split("\n\n")[:3]
     assert_true(verdict, predict)
 

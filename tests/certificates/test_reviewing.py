@@ -18,7 +18,7 @@ from xgboost import XGBClassifier
 
 import formalxai as fx
 from formalxai import checker
-from formalxai.certificates.reviewing import check_against, check_against_file
+from formalxai.certificates.reviewing import check_against, given_file
 from tests import zoo
 from tests.certificates.forgeries import edited
 
@@ -200,7 +200,8 @@ def test_the_checker_does_not_guess_whose_a_list_of_categories_is(shops, tmp_pat
     ]
     with pytest.raises(checker.Rejected, match=r"does not say which columns|leaves open whether 'grade'"):
         checker.Space({"features": features, "impossible": []}, checker.read_model({}, path.read_text()))
-    verdict = check_against_file(axp_of(model, X).content, path, allow_pickle=False)
+    content = axp_of(model, X).content
+    verdict = checker.check(content, *given_file(checker.parsed(content), path, allow_pickle=False))
     assert "IF 'shop' is 0 THEN the prediction is 'first'" in verdict
     assert "class 0 is 'first'" in verdict
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +39,11 @@ def test_the_users_own_scores(run):
 
 
 @pytest.mark.parametrize("command", ["explain", "pairwise", "axp", "compare --shap-explainer tree --scope model"])
+@pytest.mark.filterwarnings("ignore:The table may be wider")
 def test_an_ending_gives_its_format_or_an_error(run, command):
     line = f"{command} homes.csv --model dear.json --out"
     run(f"{line} a.tex"), run(f"{line} a.md")
-    assert Path("a.tex").read_text("utf-8").startswith(r"\begin{tabular}")
+    assert re.match(r"(\{.*\n)?\\begin\{tabular\}", Path("a.tex").read_text("utf-8"))  # perhaps in smaller type
     assert Path("a.md").read_text("utf-8").splitlines()[1].startswith("|--")
     assert ".tex" in run(f"{line} a.docx", status=1)
     assert not Path("a.docx").exists()

@@ -125,7 +125,9 @@ def test_the_certificate_has_the_printed_point_and_a_space_that_holds_every_allo
         certificate = fx.certify(oracle, pickle.loads(pickle.dumps(found)))
         written = json.loads(certificate.content)
         assert written["claim"]["point"] == [[list(STEPS).index(name), new] for name, (_, new) in found.changes.items()]
-        for column, number in re.findall(r"(\w+) changes from \S+ to (\S+)", str(found).split("THEN")[0]):
+        phrases = str(found).split("THEN")[0].replace(",", "")
+        for column, old, *ends in re.findall(r"(\w+) changes from (\S+) to (?:[a-z]+ )*(\S+)(?: and (\S+))?", phrases):
+            number = min(filter(None, ends), key=lambda end: abs(float(end) - float(old)))
             assert np.array(float(number), dtype) == found.point[column]
             assert re.search(rf"'{column}' is (a whole number )?{re.escape(number)}\b", certificate.verdict)
         if costs.min() > 0:
