@@ -1,6 +1,5 @@
-"""The sections of a report. Each asks its query of the public interface, and takes the result's own findings."""
+"""The sections of a report. Each asks its query, and takes the result's own findings."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,16 +19,26 @@ from formalxai.display.parts import Finding, Grid, Names, Section, Standing
 from formalxai.explanations.changes import check_advice, find_counterfactual
 from formalxai.explanations.counterfactual import Counterfactual, oracle_of_ranges, space_of_none
 from formalxai.explanations.protected import audit_protected
-from formalxai.explanations.rules.likely import find_rule
+from formalxai.explanations.queries import enumerate_explanations
+from formalxai.explanations.rules.likely import QUESTIONS_FOR_A_QUICK_RULE, confirmed_rule
+from formalxai.explanations.rules.over_data import Requirement
+from formalxai.explanations.rules.proven import proven_rule
 from formalxai.oracles.base import Oracle
+from formalxai.oracles.engine import on_model
 from formalxai.oracles.targets import chances_of
 from formalxai.reports.attempts import attempt, certified
 from formalxai.runtime.arrays import Array, object_array
+from formalxai.runtime.deadlines import Deadline
+from formalxai.runtime.errors import LimitError
 from formalxai.verification.result import Verification
 
 _FEATURES_SHOWN = 12
-_READABLE_CONDITIONS, _PRECISION = 4, 0.95  # a longer proven rule gets a likely one beside it
-EPSILON = 0.005  # finer than a bar can show
+_READABLE_CONDITIONS = 4  # a longer proven rule gets a likely one beside it
+_USEFUL_COVERAGE = 0.01  # and if it covers less, in its place
+_PRECISION, _LOWER_PRECISION, _ALPHA = 0.95, 0.8, 0.05
+_MANY_ROWS = 2_000  # that could confirm a rule
+_MOST_EXPLANATIONS = 100  # AXps and CXps in a certificate of scores. Each takes up to a twentieth of a second
+_EPSILON = 0.005  # finer than a bar can show
 
 
 @dataclass(frozen=True)
@@ -93,32 +102,39 @@ class Author:
         )
 
     def _scores(self, oracle: Oracle, stem: str) -> list[Finding]:
-        scores = nushap(oracle, epsilon=EPSILON, time_limit=self.time_limit)
+        scores = nushap(oracle, epsilon=_EPSILON, time_limit=self.time_limit)
         values = object_array([oracle.near.schema.value(j, code) for j, code in enumerate(oracle.near.instance)])
         (finding,) = printing.findings(replace(scores, data=values), self.names, rows=1, features=_FEATURES_SHOWN)
-        return [self._certified(finding, f"{stem}-scores", "of the scores", partial(certify, oracle, scores))]
+
+        def prove(time_limit: float | None) -> Certificate:
+            if not enumerate_explanations(oracle, limit=_MOST_EXPLANATIONS, time_limit=time_limit).complete:
+                raise LimitError(f"It would go through over {_MOST_EXPLANATIONS} reasons. fx.certify makes it.")
+            return certify(oracle, scores, time_limit=time_limit)
+
+        return [self._certified(finding, f"{stem}-scores", "of the scores", prove)]
 
     def _rules(self, oracle: Oracle, stem: str) -> list[Finding]:
-        find = partial(find_rule, oracle, time_limit=self.time_limit)
-        if oracle.scope != "model":
-            return attempt(lambda: self._likely_rule(find))
-        rule = find()
-        proven = self._certified(
-            rule._findings(self.names)[0], f"{stem}-rule", "of the rule", partial(certify, oracle, rule)
-        )
-        if len(rule.conditions) <= _READABLE_CONDITIONS:
-            return [proven]
-        (likely,) = attempt(lambda: self._likely_rule(find))
-        is_shorter = likely.standing is Standing.LIKELY and len(likely.items) < len(proven.items)
-        return [likely, proven] if is_shorter else [proven]
+        if (reasoner := on_model(oracle.for_query())) is None:
+            return self._likely_rule(oracle)
+        rule = proven_rule(reasoner, [], Deadline(self.time_limit), QUESTIONS_FOR_A_QUICK_RULE)
+        likely = attempt(partial(self._likely_rule, oracle)) if len(rule.conditions) > _READABLE_CONDITIONS else []
+        likely = [own for own in likely if own.standing is Standing.LIKELY and len(own.items) < len(rule.conditions)]
+        if likely and (rule.coverage or 0) < _USEFUL_COVERAGE:
+            return likely
+        (proven,) = rule._findings(self.names)
+        return [*likely, self._certified(proven, f"{stem}-rule", "of the rule", partial(certify, oracle, rule))]
 
-    def _likely_rule(self, find: Callable[..., Any]) -> list[Finding]:
-        """A small table has too few rows to confirm one, so new points are drawn."""
-        for over in ("data", "uniform"):
-            with warnings.catch_warnings(action="ignore"):
-                if (rule := find(precision=_PRECISION, over=over)).precision < 1:
-                    return list(rule._findings(self.names))
-        return [Finding(Standing.OPEN, f"No rule could be confirmed that holds in {_PRECISION:.0%} of its cases.")]
+    def _likely_rule(self, oracle: Oracle) -> list[Finding]:
+        """Where the data confirm none, a lower precision is tried, and then new points."""
+        attempts = [(_PRECISION, "data"), (_LOWER_PRECISION, "data"), (_PRECISION, "uniform")]
+        deadline, data = Deadline(self.time_limit), oracle.population.data
+        if oracle.scope == "model" and data is not None and len(data) >= _MANY_ROWS:
+            attempts.pop()
+        for precision, over in attempts:
+            requirement = Requirement(precision, _ALPHA, len(attempts))
+            if (rule := confirmed_rule(oracle.for_query(), requirement, over, [], 0, deadline)) is not None:
+                return rule._findings(self.names)
+        return [Finding(Standing.OPEN, "No rule could be confirmed that holds for most of its cases.")]
 
     def _advice(self, oracle: Oracle, stem: str) -> list[Finding]:
         found: Counterfactual | None = find_counterfactual(oracle, **self.advice, time_limit=self.time_limit)

@@ -141,7 +141,7 @@ def test_a_row_or_a_part_that_fails_costs_the_others_nothing(model, monkeypatch)
     def broken(*_, **__):
         raise RuntimeError("<no> luck")
 
-    monkeypatch.setattr(author, "find_rule", broken)
+    monkeypatch.setattr(author, "proven_rule", broken)
     rows = pd.concat([ROW.assign(sex="x").rename(lambda _: "odd"), ROW])
     with pytest.warns(fx.FormalXAIWarning, match="no answer in 2 parts"):
         page = Page(fx.report(model, X, rows, certificates=False).html)

@@ -26,14 +26,20 @@ from formalxai.oracles.engine import on_model
 from formalxai.runtime.deadlines import Deadline, RandomState, to_seed
 from formalxai.runtime.errors import InputError, Option, check_choice, check_fraction, warn
 
-_QUESTIONS_FOR_A_FALLBACK = 100  # whoever asks for a likely rule expects a quick answer
+QUESTIONS_FOR_A_QUICK_RULE = 100  # for whoever expects a quick answer, as from a likely rule
+
+
+def confirmed_rule(
+    oracle: Oracle, requirement: Requirement, over: str, avoided: list[int], seed: int, deadline: Deadline
+) -> Rule | None:
+    find = _over_data if over == "data" else _over_space
+    return find(oracle, requirement, avoided, np.random.default_rng(seed), deadline)
 
 
 def likely_rule(
     oracle: Oracle, requirement: Requirement, over: str, avoided: list[int], seed: int, deadline: Deadline
 ) -> Rule:
-    find = _over_data if over == "data" else _over_space
-    if (rule := find(oracle, requirement, avoided, np.random.default_rng(seed), deadline)) is not None:
+    if (rule := confirmed_rule(oracle, requirement, over, avoided, seed, deadline)) is not None:
         return rule
     failure = f"No rule with a precision of {requirement.precision:g} could be confirmed on fresh points"
     remedy = "More data, or a lower precision," if over == "data" else "A lower precision"
@@ -42,7 +48,7 @@ def likely_rule(
         advice += [" So may ", Option("over", "uniform"), ", which draws new points."]
     if (model_oracle := on_model(oracle)) is not None:
         warn(f"{failure}, so this is the proven rule. ", *advice)
-        return proven_rule(model_oracle, avoided, deadline, n_questions=_QUESTIONS_FOR_A_FALLBACK)
+        return proven_rule(model_oracle, avoided, deadline, n_questions=QUESTIONS_FOR_A_QUICK_RULE)
     space = _space_of(oracle)
     if oracle.refute(np.ones(oracle.n_features, bool), deadline) is not None:
         raise no_explanation(oracle)

@@ -32,10 +32,11 @@ class Requirement(NamedTuple):
 
     precision: float
     alpha: float
+    n_attempts: int = 1  # that share it, of which the first to succeed is reported
 
     def shared_by(self, n_tests: int) -> "Requirement":
         """What each of several tests may risk, so that all their bounds hold at once."""
-        return Requirement(self.precision, self.alpha / n_tests)
+        return Requirement(self.precision, self.alpha / (n_tests * self.n_attempts))
 
 
 class BinomialBound(NamedTuple):
