@@ -33,4 +33,5 @@ def run(data: Path) -> Findings:
         }
         lines.append({"protected": ", ".join(protected) or "none"} | figures)
     yield (table := pd.DataFrame(lines))
-    yield Target("most seconds for one row", table["most s"].max(), at_most=5)
+    for line in table.to_dict("records"):
+        yield Target(f"most seconds for one row, protected: {line['protected']}", line["most s"], at_most=5)

@@ -79,26 +79,30 @@ class Scan:
         )
         for sweeps in passes:
             most = 1 + _CELLS_AT_ONCE // (
-                max(len(own[2]) for own in sweeps) * max(width, len(question.classes or ()), 16)
+                max(len(each[2]) for each in sweeps) * max(width, len(question.classes or ()), 16)
             )
             start, size = 0, min(_FIRST_ROWS, most)
             while start < len(self.points):
                 some = np.arange(start, min(start + size, len(self.points)))
+                own = question.measures(0, self.points[some])
                 for k, feature, values, rest, is_whole in sweeps:
                     for others in rest:
                         if len(rows := some[~self.is_affected[some] | self._is_thorough]):
-                            self._sweep(k, rows, feature, values, others)
+                            self._sweep(k, rows, own[rows - start], feature, values, others)
                             yield True
                     self._is_open[k, some] &= not is_whole
                 self.n_swept = max(self.n_swept, int(some[-1]) + 1)
                 yield True
                 start, size = start + size, min(4 * size, most)
 
-    def _sweep(self, k: int, rows: Array, feature: int | None, values: Array, others: dict[int, float]) -> None:
+    def _sweep(
+        self, k: int, rows: Array, one: Array, feature: int | None, values: Array, others: dict[int, float]
+    ) -> None:
+        """`one` has the measures of the rows themselves."""
         question, move, points = self.question, self.question.moves[k], self.points[rows]
         moved = points.copy()
         moved[:, list(others)] = list(others.values())
-        one, other = question.measures(0, points), question.measures(1, moved, feature, values)
+        other = question.measures(1, moved, feature, values)
         forbidden = move.forbidden(points[:, feature, None], values) if move.direction else np.zeros((1, 1))
         nearness = question.nearness(one, other, forbidden)
         if feature is not None and question.first.impossible:

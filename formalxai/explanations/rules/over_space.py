@@ -93,7 +93,7 @@ class Uniform:
             box = self._grown(rng.random((count, n_features)), avoided, share * (1 - requirement.precision), deadline)
             fresh = self.points(box, rng.random((_FRESH_FACTOR * count, n_features)))
             measured = clopper_pearson(
-                self.oracle.keeps_prediction_at(fresh), requirement.alpha / len(_SHARES_OF_THE_MISSES)
+                self.oracle.keeps_prediction_at(fresh), requirement.shared_by(len(_SHARES_OF_THE_MISSES)).alpha
             )
             if measured.bound >= requirement.precision:
                 return box, measured
