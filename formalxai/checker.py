@@ -1665,18 +1665,21 @@ def violations(sides: list[Problem], claim: dict[str, Any], direction: int) -> l
     def margin(side: int, label: Any) -> int:
         return 0 if label is None else (models[side].classes or []).index(label)
 
+    def output(side: int, label: Any) -> Gap:
+        """Where two classes share one margin, that of the first is its negative."""
+        k = margin(side, label)
+        if label is None or models[side].n_margins > 1:
+            return Gap(k, NO_MARGIN, 0)
+        return Gap(0, NO_MARGIN, 0) if k == 1 else Gap(NO_MARGIN, 0, 0)
+
     if "columns" in claim:
         ratio = models[1].scale / models[0].scale
         offset, found = exact(-allowed / models[0].scale * ratio.denominator), []
         columns = [None] if all(model.classes is None for model in models) else labels(claim["columns"])
         require(columns == claim["columns"] != [], "A claim about margins names some classes, or null for a regressor.")
         for label in columns:
-            one, other = (margin(side, label) - (label is not None and models[side].n_margins == 1) for side in (0, 1))
-            require(NO_MARGIN not in (one, other), "The first of two classes has no margin.")
-            rises, falls = (
-                (Gap(one, NO_MARGIN, 0), Gap(NO_MARGIN, other, 0)),
-                (Gap(NO_MARGIN, one, 0), Gap(other, NO_MARGIN, 0)),
-            )
+            one, other = (output(side, label) for side in (0, 1))
+            rises, falls = (one, Gap(other.minus, other.plus, 0)), (Gap(one.minus, one.plus, 0), other)
             gaps = ({0: own[0], 1: own[1]} for own in (rises if sign > 0 else falls for sign in signs))
             found += [[Need(own, (ratio.denominator, ratio.numerator), offset)] for own in gaps]
         return found

@@ -91,4 +91,5 @@ def _certify(found: "fx.Verification", path: Path, time_limit: float) -> None:
     except fx.FormalXAIError as error:
         if found.holds:
             raise
-        click.echo(f"Warning: No certificate is saved. {error}", err=True)
+        left = f", and {path} is still the old one" * path.is_file()
+        click.echo(f"Warning: No certificate is saved{left}. {error}", err=True)

@@ -118,6 +118,11 @@ class ImportedModel(GuardedReader):
         """The number of its nodes, if it has trees."""
         return 0
 
+    @property
+    def stored_share(self) -> float:
+        """The share of the slack that the rounding of the model's own numbers can explain."""
+        return 1.0
+
     def least_margin(self) -> float:
         """No point has a margin below this."""
         return -np.inf

@@ -47,6 +47,15 @@ def slack_of_trees(n_trees: int, size: float, unit: float) -> float:
     return (n_trees + 8) * (size + 1) * (2 * unit + 2 * FLOAT64_UNIT)
 
 
+def share_of_stored_leaves(n_trees: int, unit: float) -> float:
+    """The part of `slack_of_trees` by which two forms of one model may differ in exact arithmetic.
+
+    That leaves out the additions. A leaf is rounded when it is scaled and when it is stored, and 4 has room for as many
+    again in a conversion. In float64 our own sums err as much as the library's, so there nothing is left out.
+    """
+    return 1.0 if unit < FLOAT32_UNIT else 4 / (n_trees + 8)
+
+
 def slack_of_own_sum(n_terms: Array, size: Array) -> Array:
     """How far our own sum may err, of so many terms and a constant that have each been rounded to float64 once.
 

@@ -12,7 +12,7 @@ from formalxai.data.schema import Schema
 from formalxai.data.similarity import Operator, similar_predictions
 from formalxai.models.decisions import NO_MARGIN, Decision, Goal
 from formalxai.models.imported import AS_SAMPLE, ImportedModel
-from formalxai.models.rounding import slack_of_trees, vote_step
+from formalxai.models.rounding import share_of_stored_leaves, slack_of_trees, vote_step
 from formalxai.runtime.arrays import Array, plain
 from formalxai.runtime.deadlines import CLOCK
 from formalxai.runtime.errors import LimitError
@@ -107,6 +107,10 @@ class TreeEnsemble(ImportedModel):
     @property
     def size(self) -> int:
         return len(self.values)
+
+    @property
+    def stored_share(self) -> float:
+        return share_of_stored_leaves(int(np.bincount(self.tree_margin).max()), self.unit)
 
     def least_margin(self) -> float:
         leaves = np.where(self.nodes.left < 0, self.values.min(axis=1), np.inf)

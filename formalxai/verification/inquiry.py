@@ -218,12 +218,12 @@ class Inquiry:
 
     def _bound_by_pairs(self, ways: list[WayOfNumbers], deadline: Deadline) -> None:
         """Ask each way for a change just beyond the largest so far. Where that is hard, prove looser bounds first."""
+        question = self.question
         uppers, work = [min(self.upper, way.most(deadline)) for way in ways], _FIRST_WORK
 
         def aim() -> float:
-            """The rounding is added to the bound afterwards, so there is room left for it if it is small."""
-            rounding = self.question.rounding
-            return max(CLOSE_ENOUGH * self.lower - rounding, _PROGRESS**2 * self.lower, rounding)
+            """The library's error is added to the bound afterwards, so there is room left for it if it is small."""
+            return max(CLOSE_ENOUGH * self.lower - question.error, _PROGRESS**2 * self.lower, question.rounding)
 
         def bounds(k: int, change: float) -> bool:
             """Whether the way's search at this change has ended within its work."""
@@ -242,3 +242,4 @@ class Inquiry:
                 work *= _GROWTH if k in hard else 1
                 hard.add(k)
         self.upper = max(most, self.lower) if self.lower else 0.0
+        self.is_proven |= self.found is None and most <= question.tolerance + question.rounding

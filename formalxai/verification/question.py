@@ -18,6 +18,7 @@ from formalxai.runtime.errors import InputError, Option, check_choice, check_siz
 from formalxai.verification.subject import Subject
 
 OUTPUTS = ("prediction", "raw", "probability")
+_SOME_ROWS = 1_000
 
 
 class Move(NamedTuple):
@@ -56,18 +57,39 @@ class Question:
             raise InputError(
                 "A class has no ", Option("tolerance"), ". Pass ", Option("output", "raw"), " for its margin."
             )
-        for side in self.sides if output != "prediction" else ():
-            side.black_box.resolve(output)
+        self._check_output()
         self.columns = self._columns()
+        self._columns_by_side = [self._columns_of(side) for side in self.sides]
         self._has_margins = all(side.has_margins for side in self.sides)
         # Where they are multiples of margins, by side, which those are.
         self.additive = self._additive() if self.is_number and all(side.model for side in self.sides) else None
         if output == "probability" and self.additive is None and all(side.model for side in self.sides):
             raise InputError(
-                "This model's probabilities do not add up over its parts, so nothing can be proven of them. Pass ",
+                "Only the probabilities of trees and forests add up, so nothing can be proven of others. Pass ",
+                Option("function", python="predict_proba as a black box"),
+                ". Where each model has a margin, there is ",
                 Option("output", "raw"),
-                " for its margin, or its predict_proba method as a black box.",
+                ".",
             )
+
+    def _check_output(self) -> None:
+        for side, which in zip(self.sides, ("first", "other"), strict=True) if self.output != "prediction" else ():
+            try:
+                side.black_box.resolve(self.output)
+            except InputError as error:
+                if self.first is self.second:
+                    raise
+                cause = f"The {which} model has no {'margin' if self.output == 'raw' else 'probability'}. "
+                raise InputError(
+                    cause, "Pass ", Option("output", "prediction"), ", or two functions as black boxes."
+                ) from error
+
+    def _columns_of(self, side: Subject) -> list[int]:
+        """A side may have the classes in another order."""
+        own = side.black_box.classes
+        if not (self.is_number and self.classes) or own is None:
+            return self.columns
+        return [own.tolist().index(self.classes[column]) for column in self.columns]
 
     def _common_classes(self) -> list[Any] | None:
         found = []
@@ -76,6 +98,9 @@ class Question:
             if classes is None and self.output == "prediction" and (side.model is None or side.model.is_exact):
                 answers = side.black_box.predict(side.starts[:1000], side.schema)
                 is_text = answers.dtype.kind not in "iufb"
+                if not is_text and side.model is None:  # a column of scores for each class
+                    width = side.black_box.outputs(side.starts[:1], side.schema, "prediction").shape[1]
+                    classes = np.arange(width) if width > 1 else None
             if is_text and self.is_ordered:
                 raise InputError("A function's labels have no order. Let it return numbers, or pass the estimator.")
             found.append([] if is_text else None if classes is None else classes.tolist())
@@ -100,12 +125,12 @@ class Question:
             raise InputError(
                 "The outputs of several classes cannot all rise. Pass ", Option("output", "prediction"), "."
             )
-        return [1] if count == 2 else list(range(count))
+        return [1] if count == 2 and (self.classes or self.is_ordered) else list(range(count))
 
     def _additive(self) -> list[list[Additive]] | None:
         found = [
-            [side.model.decision.additive(self.output, column) for column in self.columns]
-            for side in self.sides
+            [side.model.decision.additive(self.output, column) for column in columns]
+            for side, columns in zip(self.sides, self._columns_by_side, strict=True)
             if side.model is not None and side.model.shows_margins
         ]
         return found if len(found) == 2 and None not in found[0] + found[1] else None  # type: ignore[return-value]
@@ -124,26 +149,60 @@ class Question:
         return self.first.slack + self.second.slack
 
     @cached_property
+    def allowance(self) -> float:
+        """By how much a proof lets them differ in exact arithmetic, as no more than rounding."""
+        return self.first.allowances[1] + self.second.allowances[1]
+
+    @cached_property
     def rounding(self) -> float:
-        """The same for what is compared: a number, or the lead of one class over another."""
+        """The allowance in what is compared: a number, or the lead of one class over another."""
+        return float(self._compared(*(side.allowances[1] for side in self.sides)))
+
+    @cached_property
+    def error(self) -> float:
+        """The same for the slack: how far a change by `predict` may be from the exact one."""
+        return float(self._compared(self.first.slack, self.second.slack))
+
+    @cached_property
+    def _least_rounding(self) -> float:
+        return float(self._compared(*(side.allowances[0] for side in self.sides)))
+
+    def _compared(self, one: Any, other: Any) -> Any:
+        """From an amount in each side's margins."""
         if self.additive is not None:
-            return sum(side.slack * abs(own[0].factor) for side, own in zip(self.sides, self.additive, strict=True))
-        if not self.is_number:
-            model = self.first.model
-            if (
-                model is None
-                or not (self.are_alike and model.shows_margins)
-                or not isinstance(model.decision, ClassDecision)
-            ):
-                return 0.0
-            return self.slack * sum(margin != NO_MARGIN for margin in model.decision.goal_of(0, 1, self.slack)[:2])
-        is_narrow = self.schema.precision is not None or any(
-            side.model and side.model.unit >= FLOAT32_UNIT for side in self.sides
+            return one * abs(self.additive[0][0].factor) + other * abs(self.additive[1][0].factor)
+        if self.is_number:
+            return self._share_of_an_answer * self._usual_answer
+        model = self.first.model
+        if (
+            model is None
+            or not (self.are_alike and model.shows_margins)
+            or not isinstance(model.decision, ClassDecision)
+        ):
+            return 0.0
+        return (one + other) * sum(margin != NO_MARGIN for margin in model.decision.goal_of(0, 1, self.slack)[:2])
+
+    def _rounding_at(self, first: Array, second: Array, outputs: Array) -> Array:
+        """A pair is judged by its own numbers, however large others in the space may be."""
+        if self.is_number and self.additive is None:
+            return np.asarray(self._share_of_an_answer * np.abs(outputs).max(axis=1, initial=self._usual_answer))
+        return np.asarray(
+            self._compared(self.first.allowance_at(first), self.second.allowance_at(self.in_codes(1, second)))
         )
-        starts = self.first.starts[:1000]
-        answers = [side.black_box.predict(self.in_codes(k, starts), side.schema) for k, side in enumerate(self.sides)]
-        is_narrow = is_narrow or any(own.dtype == np.float32 for own in answers)
-        return slack_of_layout(np.vstack([self.outputs(k, starts) for k in (0, 1)]), is_narrow=bool(is_narrow))
+
+    @cached_property
+    def _usual_answer(self) -> float:
+        return float(np.median(np.abs([self.outputs(k, self.first.starts[:_SOME_ROWS]) for k in (0, 1)]).max(axis=2)))
+
+    @cached_property
+    def _share_of_an_answer(self) -> float:
+        """Where no margin tells."""
+        is_narrow = self.schema.precision is not None or any(
+            (side.model and side.model.unit >= FLOAT32_UNIT)
+            or side.black_box.predict(self.in_codes(k, self.first.starts[:1]), side.schema).dtype == np.float32
+            for k, side in enumerate(self.sides)
+        )
+        return slack_of_layout(np.ones(1), is_narrow=is_narrow)
 
     # Codes
 
@@ -178,7 +237,7 @@ class Question:
         """By point and column, the number, or the class's place in their order."""
         subject, points = self.sides[side], self.in_codes(side, points)
         if self.is_number:
-            return self._asked(subject, points)[:, self.columns]
+            return self._asked(subject, points)[:, self._columns_by_side[side]]
         import pandas as pd
 
         codes, labels = pd.factorize(subject.black_box.predict(points, subject.schema), use_na_sentinel=False)
@@ -202,9 +261,13 @@ class Question:
         change = _in_forbidden_way(other - one, forbidden)
         if self.is_number:
             measured = self.change(move, first, second) if self._has_margins and self.additive else change
-            return np.asarray((change > self.tolerance) & (measured > self.tolerance + self.rounding))
+            return np.asarray(
+                (change > self.tolerance)
+                & (measured > self.tolerance + self._rounding_at(first, second, np.hstack([one, other])))
+            )
         if self.rounding and self._has_margins:
-            change[self._lead_moved(first, second, one[:, 0].astype(int), other[:, 0].astype(int)) <= self.rounding] = 0
+            moved = self._lead_moved(first, second, one[:, 0].astype(int), other[:, 0].astype(int))
+            change[moved <= self._rounding_at(first, second, one)] = 0
         return np.asarray(change > 0)
 
     def _lead_moved(self, first: Array, second: Array, one: Array, other: Array) -> Array:
@@ -269,8 +332,8 @@ class Question:
     def may_violate(self, one: Array, other: Array, nearness: Array) -> Array:
         """Whether it is worth asking the library."""
         if not self.has_leads:
-            return np.asarray(nearness > self.tolerance + self.rounding * self.is_number)
-        has_moved = np.abs(other - one).max(axis=-1) > self.rounding / 2 if self.first is self.second else True
+            return np.asarray(nearness > self.tolerance + self._least_rounding * self.is_number)
+        has_moved = np.abs(other - one).max(axis=-1) > self._least_rounding / 2 if self.first is self.second else True
         return np.asarray((nearness >= -self._doubt) & has_moved)
 
     @cached_property

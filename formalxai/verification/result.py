@@ -56,8 +56,8 @@ class Verification(Certifiable, Displayed):
         Whether each False in `rows` is proven. It is not for a black box, or at the time limit.
     worst : (float, float) or None
         For a number, bounds on its largest change in the forbidden way. The lower one is reached by some pair, and the
-        upper one is proven, or infinite. They are within 1% of each other, or at worst `rounding` more,
-        unless the search was cut short. None for a class.
+        upper one is proven, or infinite. They are within 1% of each other, but for the library's own error,
+        unless the search was cut short. Both are 0 if no change is beyond `rounding`. None for a class.
     regions : list of Rule
         A few rules, the widest first. Every point that meets one is part of a violation. A black box has none.
     rounding : float
@@ -144,7 +144,8 @@ class Verification(Certifiable, Displayed):
         with self._working("the bounds on the largest change are further apart than 1%") as deadline:
             self._inquiry.bound_the_change(deadline)
         lower, upper = self._inquiry.lower, max(self._inquiry.lower, self._inquiry.upper)
-        return lower, upper and upper + self.rounding  # the search is in exact arithmetic, and `predict` is not
+        upper = upper and upper + self._question.error  # the search is in exact arithmetic, and `predict` is not
+        return lower, min(upper, 1.0) if self._question.output == "probability" else upper
 
     @cached_property
     def regions(self) -> list[Rule]:
@@ -183,7 +184,7 @@ class Verification(Certifiable, Displayed):
             )
         if self.worst is None or self.worst[1] == math.inf or self._inquiry.is_of_black_box:
             raise UndecidedError("Nothing has been proven, so there is no certificate.")
-        return certificate_of(self._question, max(self.worst[1] - self.rounding, 0), deadline)
+        return certificate_of(self._question, max(self._inquiry.lower, self._inquiry.upper), deadline)
 
     def __getstate__(self) -> dict[str, Any]:
         """All parts, and neither the model nor the data."""

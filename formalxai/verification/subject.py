@@ -25,6 +25,7 @@ from formalxai.runtime.errors import InputError, Option, listing
 from formalxai.runtime.memo import Memo
 
 _FEW_VALUES, _TRIED_VALUES = 300, 48  # a finite domain of so many is tried whole, and any other at about so many
+_ROWS_FOR_A_MEDIAN, _BEYOND_THE_USUAL = 1_000, 100
 
 
 class Subject:
@@ -84,6 +85,22 @@ class Subject:
     def slack(self) -> float:
         """A bound on the library's rounding of a margin, anywhere in the space."""
         return 0.0 if self.model is None else float(self.model.slack_over(self.space, self.schema))
+
+    def allowance_at(self, points: Array) -> Array:
+        """How much of a difference in an exact margin is put down to rounding, at each of some points."""
+        assert self.model is not None
+        return np.asarray(self.model.stored_share * self.model.slack_at(points))
+
+    @cached_property
+    def allowances(self) -> tuple[float, float]:
+        """The least at any row, and the one for a proof. That is the most in the space, unless a far-off value or a
+        vast domain would make it pass over what is a plain difference at an ordinary row."""
+        if self.model is None:
+            return 0.0, 0.0
+        of_rows = self.allowance_at(self.starts[:: 1 + len(self.starts) // _ROWS_FOR_A_MEDIAN])
+        return float(of_rows.min()), min(
+            self.model.stored_share * self.slack, _BEYOND_THE_USUAL * float(np.median(of_rows))
+        )
 
     @property
     def has_margins(self) -> bool:

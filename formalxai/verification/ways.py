@@ -98,7 +98,7 @@ class WayThroughLinks(WayOfNumbers):
         while waiting:
             low, high = waiting.pop()
             least, most = self._margins(self._higher, low + change)[0], self._margins(1 - self._higher, high)[1]
-            apart = max(least - most - question.slack, question.slack)
+            apart = max(least - most - question.slack, question.allowance)
             offsets = [exact(-least), exact(most), exact(-apart)][: len(self.needs)]
             if high - low <= _NARROW * change or change <= question.rounding:
                 if self.search.finds(judge, deadline, offsets):
@@ -136,5 +136,5 @@ def ways_of(pairs: Pairs, claim: dict[str, object]) -> list[Way]:
 def claim_that_it_holds(pairs: Pairs) -> dict[str, object]:
     question = pairs.question
     if question.is_number and question.additive is None:
-        return claim_of(question, pairs.sides, 0.0, question.slack)
+        return claim_of(question, pairs.sides, 0.0, question.allowance)
     return claim_of(question, pairs.sides, question.tolerance, question.rounding)

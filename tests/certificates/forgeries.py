@@ -215,7 +215,6 @@ def forgeries():
         "A neuron is switched twice": network({"switch": 0}, {"switch": 0}, {}, {}, {}),
         "A neuron could overflow": network(edits={"model.columns.0.terms.0.2.0": 1e38}),
         "A claim about margins names": verification(BY_COLOUR | {"columns": [], "proofs": []}),
-        "The first of two classes": verification(BY_COLOUR | {"columns": ["no"]}),
         "These are not the model's classes": verification(NO_CHANGE | {"classes": [], "proofs": []}, REGRESSOR),
         "A class has no tolerance": verification(NO_CHANGE | {"tolerance": 9}),
         "The claim passes over more": verification(BY_COLOUR | {"tolerance": 0, "rounding": 2}),

@@ -166,6 +166,45 @@ def test_rounding_alone_is_no_difference():
     assert fx.verify_equivalent(model, other, X).holds is False
 
 
+def test_a_stray_value_or_a_vast_domain_hides_no_violation():
+    data = X.astype("float32")
+    model = LogisticRegression().fit(data, Y)
+    ends = [model.predict(data.assign(c=end)) for end in data.c.agg(["min", "max"])]
+    data.loc[0, "b"] = 9_999_999
+    for options in ({}, {"domains": {"b": fx.Real(-1e15, 1e15)}}):
+        found = fx.verify_invariant(model, data, "c", **options)
+        assert found.rows[1:].tolist() == (ends[0] != ends[1])[1:].tolist()
+        assert found.rounding < 0.01
+    black_box = fx.verify_invariant(lambda rows: np.where(rows.b > 1e6, 1e12, rows.c), data, "c")
+    assert black_box.rows[1:].all()
+
+
+def test_a_large_target_hides_no_violation():
+    model = XGBRegressor(max_depth=2).fit(X, 1e6 + 10 * (X.a > 4))
+    found = fx.verify_invariant(model, X, "a")
+    assert found.rows.all()
+    assert found.worst[0] >= 10
+
+
+@pytest.mark.parametrize("order", ["vu", "wuv"])
+def test_margins_are_compared_by_their_labels(order):
+    labels = np.array(sorted(order))[pd.qcut(SCORE, len(order), labels=False)]
+    model = LogisticRegression().fit(X, labels)
+    renamed, same = copy.deepcopy(model), copy.deepcopy(model)
+    renamed.classes_ = same.classes_ = np.array(list(order))
+    rows = [2, 0, 1] if len(order) == 3 else [0]
+    same.coef_, same.intercept_ = ((-1) ** len(rows[:2]) * own[rows] for own in (model.coef_, model.intercept_))
+    assert (same.predict(X) == model.predict(X)).all()
+    for other, holds in ((same, True), (renamed, False)):
+        found = fx.verify_equivalent(model, other, X, output="raw")
+        assert found.holds is holds
+        check_certificate(found, model, other)
+
+
+def test_every_column_of_a_function_counts():
+    assert fx.verify_invariant(lambda rows: np.c_[rows.a, 0 * rows.b], X, "a", output="raw").rows.all()
+
+
 def test_two_rules_for_a_tie_are_a_difference():
     forest = RandomForestClassifier(2, random_state=0).fit(X, Y)
     wrapped = FixedThresholdClassifier(forest, threshold=0.5).fit(X, Y)
@@ -244,7 +283,7 @@ def test_the_time_limit_leaves_what_is_known():
         found = fx.verify_invariant(model, data, [0], output="probability", tolerance=0.5, time_limit=0.5)
     assert (found.holds, found.cut_short) == (None, True)
     with pytest.warns(fx.FormalXAIWarning, match="time limit"):
-        assert 0 < found.worst[0] < 0.5 < found.worst[1] <= 1 + found.rounding
+        assert 0 < found.worst[0] < 0.5 < found.worst[1] <= 1
 
 
 def test_a_pickle_keeps_the_answers_and_no_other_rows():

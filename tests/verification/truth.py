@@ -65,7 +65,7 @@ class Truth:
 
     def check(self, found, data_positions, *, is_inside=None):
         """`data_positions` are those of the data's rows that are inside."""
-        noise, most = 2 * found.rounding, self.changes.max(axis=1)
+        noise, most = 2 * found._question.error, self.changes.max(axis=1)
         surely, maybe = most > self.tolerance + (noise if found.worst else 0), most > self.tolerance
         assert found.holds is not None
         assert not surely.any() if found.holds else maybe.any()
