@@ -22,9 +22,15 @@ _ESCAPES = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "≈": r"$\approx$"}
     | {"≤": r"$\le$", "≥": r"$\ge$", "≠": r"$\ne$", "∈": r"$\in$", "−": "$-$", "∞": r"$\infty$"}
 )
+_GREEK = [
+    *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda", "mu", "nu"),
+    *("xi", "o", "pi", "rho", "varsigma", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega"),
+]
+_ESCAPES |= {ord("α") + k: "$o$" if name == "o" else f"$\\{name}$" for k, name in enumerate(_GREEK)}
+_ESCAPES |= {ord(sign): f"$\\{_GREEK[ord(sign.lower()) - ord('α')].capitalize()}$" for sign in "ΓΔΘΛΞΠΣΥΦΨΩ"}
 _PAGE = 345.0  # points
 _NARROW, _WIDE = frozenset(" .,:;'!|[]ilj"), frozenset("mw%=<>≤≥≠≈+&#@")
-_LEAST_TEXT = 4.0  # em: no column of text is made narrower
+_LEAST_TEXT, _MOST_TEXT = 4, 40  # em, of a column whose lines are broken
 
 
 class _Type(NamedTuple):
@@ -34,6 +40,7 @@ class _Type(NamedTuple):
 
 
 _TYPES = (_Type("", 10, 12), _Type(r"\small", 9.25, 8), _Type(r"\footnotesize", 8.5, 6), _Type(r"\scriptsize", 8, 4))
+_LAST_RESORT = _Type(r"\tiny", 6.8, 4)
 
 
 class _Set(NamedTuple):
@@ -81,26 +88,35 @@ def _width(text: str) -> float:
 def _fitted(columns: list[TextColumn]) -> tuple[list[_Set], _Type]:
     wide = [own for column in columns for own in _side_by_side(column)]
     tall = list(map(_stacked, columns))
-    can_band = (
-        len(columns) > 2
-        and not columns[0].is_number
-        and 2 * len([*itertools.groupby(columns[0].cells)]) <= len(columns[0].cells)
+    has_names = len(columns) > 2 and not (columns[0].is_number or columns[1].is_number)
+    repeats = has_names and 2 * len([*itertools.groupby(columns[0].cells)]) <= len(columns[0].cells)
+    layouts = [tall, tall[1:]] if has_names else [tall]
+    trials = itertools.chain(
+        ((wide, size) for size in _TYPES[:2]),
+        ((layout, size) for size in _TYPES[:-1] for layout in layouts[: 1 + repeats]),
+        ((layout, _TYPES[-2]) for layout in _broken(layouts[repeats], 3 * _LEAST_TEXT)),
+        (
+            (layout, size)
+            for size in (_TYPES[-1], _LAST_RESORT)
+            for own in layouts[repeats:]
+            for layout in _broken(own, _LEAST_TEXT)
+        ),
     )
-    layouts = [tall, tall[1:]] if can_band else [tall]
-    for layout, size in (
-        (wide, _TYPES[0]),
-        (wide, _TYPES[1]),
-        *((own, size) for size in _TYPES[:-1] for own in layouts),
-    ):
+    for layout, size in trials:
         if _points(layout, size) <= _PAGE:
             return layout, size
-    for size in _TYPES[-2:]:
-        for most in range(40, int(_LEAST_TEXT) * (1 + 2 * (size != _TYPES[-1])) - 1, -1):
-            layout = [own if own.is_number else own._replace(most=max(most, _longest_word(own))) for own in layouts[-1]]
-            if _points(layout, size) <= _PAGE:
-                return layout, size
     warn("The table may be wider than a portrait page, even in small type. Leave out some of its columns.")
     return layout, size
+
+
+def _broken(layout: list[_Set], least: int) -> Iterator[list[_Set]]:
+    """With ever narrower columns of text."""
+    words = list(map(_longest_word, layout))
+    for most in range(_MOST_TEXT, least - 1, -1):
+        yield [
+            own if own.is_number else own._replace(most=max(most, word))
+            for own, word in zip(layout, words, strict=True)
+        ]
 
 
 def _points(layout: list[_Set], size: _Type) -> float:

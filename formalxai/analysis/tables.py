@@ -59,7 +59,10 @@ def save_table(
             raise InputError(Option(name), " is a text for a .tex or an .md file.")
     frame = _frame_of(table)
     if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
-        frame = frame.reset_index(allow_duplicates=True)
+        n_keys, frame = frame.index.nlevels, frame.reset_index(allow_duplicates=True)
+        for j in range(n_keys):  # a key is no computed number, so it keeps its digits
+            if frame.iloc[:, j].dtype.kind == "f" and (digits is not None or form in ("latex", "markdown")):
+                frame.isetitem(j, frame.iloc[:, j].map(as_text))
     write_table(path, table_as_text(frame, form, digits, caption, label), form)
 
 
@@ -69,21 +72,23 @@ def _frame_of(table: Any) -> pd.DataFrame:
     if hasattr(table, "to_frame"):
         return table.to_frame()
     several = [*table.axps, *table.cxps] if isinstance(table, Explanations) else table
-    if isinstance(several, list | tuple) and all(isinstance(one, FeatureSet | Counterfactual) for one in several):
-        frames = [
-            one.to_frame()
-            .assign(**{"kind": one.kind} if isinstance(one, FeatureSet) else {})
-            .reindex(range(max(1, _size(one))))
-            for one in several
-        ]
+    if isinstance(several, list | tuple) and all(
+        isinstance(one, FeatureSet | Counterfactual | None) for one in several
+    ):
+        frames = list(map(_lines_of, several))
         if not frames:
             return pd.DataFrame(columns=["number", "feature"])
         return pd.concat(dict(enumerate(frames, 1)), names=["number"]).droplevel(1).reset_index()
     raise InputError(f"save_table takes a pandas data frame or a result, not {type(table).__name__}.")
 
 
-def _size(found: FeatureSet | Counterfactual) -> int:
-    return len(found if isinstance(found, FeatureSet) else found.changes)
+def _lines_of(found: FeatureSet | Counterfactual | None) -> pd.DataFrame:
+    """At least one, even without a feature."""
+    frame = pd.DataFrame(columns=["feature"], dtype=object) if found is None else found.to_frame()
+    frame = frame.reindex(range(max(1, len(frame))))
+    if isinstance(found, Counterfactual):
+        return frame.assign(prediction=found.prediction, cost=found.cost, optimal=found.optimal)
+    return frame if found is None else frame.assign(kind=found.kind)
 
 
 def write_table(path: PathLike, text: str, form: str) -> None:
@@ -121,6 +126,8 @@ def _csv(frame: pd.DataFrame) -> str:
 
 
 def _json(frame: pd.DataFrame) -> str:
+    if (names := frame.columns.map(str)).has_duplicates:
+        raise InputError(f"JSON cannot hold two columns named {names[names.duplicated()][0]!r}. Rename one.")
     records = frame.astype(object).where(frame.notna(), None).rename(columns=str).to_dict("records")
     return json.dumps(records, ensure_ascii=False, default=str, indent=1) + "\n"
 

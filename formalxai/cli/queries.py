@@ -209,7 +209,9 @@ def counterfactual(backend: str, weights: tuple[str, ...], top: int, **options: 
 
     def ask(oracle: "Oracle") -> tuple[list[fx.Counterfactual], list[Entry]]:
         found = fx.find_counterfactuals(oracle, **options)
-        records = [_record_of_change(rank, one) for rank, one in enumerate(found, 1)] or [_record_of_none(oracle)]
+        records = [_record_of_change(rank, one) for rank, one in enumerate(found, 1)] or [
+            _record_of_none(oracle, options)
+        ]
         return found, [(each | {"text": " ".join(each["text"].splitlines())}, each["text"]) for each in records]
 
     def oracles(rows: Rows) -> Callable[[int], "Oracle"]:
@@ -271,10 +273,13 @@ def _record_of_change(rank: int, found: "fx.Counterfactual") -> dict[str, Any]:
     } | ({} if found.probability is None else {"probability": found.probability})
 
 
-def _record_of_none(oracle: "Oracle") -> dict[str, Any]:
+def _record_of_none(oracle: "Oracle", options: dict[str, Any]) -> dict[str, Any]:
+    from formalxai.explanations.changes import question_of
     from formalxai.explanations.counterfactual import space_of_none
 
-    text = f"It is proven that no change meets the request ({space_of_none(oracle)})."
+    asked = question_of(oracle, **{name: own for name, own in options.items() if name not in ("count", "time_limit")})
+    space = space_of_none(oracle, asked.in_words(oracle.feature_names))
+    text = f"It is proven that no change meets the request ({space})."
     return {"optimal": True, "text": text, "scope": "model", "cut_short": False}
 
 

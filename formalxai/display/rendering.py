@@ -39,7 +39,7 @@ def standings_in(sections: Sequence[Section]) -> list[Standing]:
 def as_text(sections: Sequence[Section], indent: str = "") -> Iterator[str]:
     """The lines of the statements alone, without their tables and their small print."""
     for section in sections:
-        yield indent + printable(section.heading)
+        yield from [indent + printable(section.heading)] * bool(section.heading)
         for finding in section.findings:
             label = "" if finding.standing is None else f"{finding.standing.value[0]}: "
             yield f"{indent}  {printable(label + finding.text)}"

@@ -165,15 +165,15 @@ def find_counterfactuals(
     """
     check_count("count", count)
     oracle, deadline = (without_tolerance(oracle) if is_range(target) else oracle).for_query(), Deadline(time_limit)
-    around, width = _surroundings(oracle), oracle.n_features
-    if max_changes is not None:
-        check_count("max_changes", max_changes, least=0)
-    question = Asked(
-        target=_target(oracle, target, probability),
-        cost=cost_of(around, cost, weights),
-        freedom=Freedom.read(around.schema, positions_of(oracle, fixed), increase, decrease, steps),
-        max_changes=width if max_changes is None else min(int(max_changes), width),
-    )
+    options: dict[str, Any] = {
+        "target": target,
+        "fixed": fixed,
+        "cost": cost,
+        "weights": weights,
+        "max_changes": max_changes,
+    }
+    options |= {"increase": increase, "decrease": decrease, "steps": steps, "probability": probability}
+    around, question = _surroundings(oracle), question_of(oracle, **options)
     reasoner, found = _reasoner(oracle, probability), list[Counterfactual]()
     while len(found) < count:
         try:
@@ -198,11 +198,25 @@ def find_counterfactuals(
     return found
 
 
-def check_advice(oracle: Oracle, *, target: Any, probability: float | None, **freedom: Any) -> None:
-    """Raise if some options of a counterfactual cannot be used with this model."""
-    around = _surroundings(oracle)
-    _target(oracle, target, probability)
-    Freedom.read(around.schema, **freedom).region(around, around.free)
+def question_of(
+    oracle: Oracle,
+    *,
+    target: Any,
+    fixed: Iterable[Feature],
+    probability: float | None,
+    cost: str = "l1",
+    weights: Mapping[Feature, float] | None = None,
+    max_changes: int | None = None,
+    **moves: Any,
+) -> Asked:
+    """The options of `find_counterfactual` in codes. It raises if they cannot be used with this model."""
+    around, width = _surroundings(oracle := without_tolerance(oracle)), oracle.n_features
+    if max_changes is not None:
+        check_count("max_changes", max_changes, least=0)
+    freedom = Freedom.read(around.schema, positions_of(oracle, fixed), **moves)
+    freedom.region(around, around.free)  # which checks it
+    most = width if max_changes is None else min(int(max_changes), width)
+    return Asked(cost_of(around, cost, weights), _target(oracle, target, probability), freedom, most)
 
 
 def _nearest(oracle: ModelOracle[Any], question: Asked, deadline: Deadline) -> Counterfactual | None:

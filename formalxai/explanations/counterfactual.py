@@ -12,7 +12,7 @@ from formalxai.data.boxes import pinned
 from formalxai.data.decimals import exactly, readable, shortest_between
 from formalxai.data.domains import Space
 from formalxai.data.rebuilding import with_own_categories
-from formalxai.data.schema import Schema, printable, show
+from formalxai.data.schema import printable, show
 from formalxai.display.parts import Finding, Names, Standing
 from formalxai.display.rendering import Displayed
 from formalxai.explanations.feature_sets import implication, space_of
@@ -45,7 +45,7 @@ class Asked(NamedTuple):
         region = self.freedom.region(problem, problem.free)
         return requests_in(problem, region, self.cost, self.target, self.max_changes, self.freedom.strides(region))
 
-    def in_words(self, schema: Schema) -> list[str]:
+    def in_words(self, names: tuple[str, ...]) -> list[str]:
         """What narrows the choice, besides the feature space."""
         target, limits = self.target, []
         if target is not None and target.labels:
@@ -53,8 +53,8 @@ class Asked(NamedTuple):
         elif target is not None:
             above, below = f"{exactly(target.low)} ≤ ", f" ≤ {exactly(target.high)}"
             limits.append(f"to {above * (target.low > -np.inf)}prediction{below * (target.high < np.inf)}")
-        limits += self.freedom.in_words(schema.names)
-        return limits + [f"with at most {counted(self.max_changes, 'change')}"] * (self.max_changes < len(schema))
+        limits += self.freedom.in_words(names)
+        return limits + [f"with at most {counted(self.max_changes, 'change')}"] * (self.max_changes < len(names))
 
 
 def identity_of(problem: Problem[Any], point: Array) -> str:
@@ -189,7 +189,8 @@ class Counterfactual(Displayed):
         text, leeways = self._text, self._later.leeways
         goes_further = any(leeways[name].words != new for name, (_, new) in text.changes.items())
         after = text.outcome if goes_further else text.predictions[1]
-        return f"prediction changes from {text.predictions[0]} to {after}{_with_probability(self._question.target)}"
+        verb = "stays" if after == text.predictions[0] else f"changes from {text.predictions[0]} to"
+        return f"prediction {verb} {after}{_with_probability(self._question.target)}"
 
     def __repr__(self) -> str:
         text = self._text
@@ -217,7 +218,7 @@ def counterfactual_of(
     prediction, units = replay(request, point).prediction, []
     if problem.data is None and not request.cost.jumps.all():
         units.append("in the columns' own units, for want of data")
-    space = [space_of(oracle), *question.in_words(problem.schema), *units, *_values(oracle, question, request)]
+    space = [space_of(oracle), *question.in_words(problem.schema.names), *units, *_values(oracle, question, request)]
     found = _at_a_point(oracle, problem.free, question, progress, prediction, _standing(request, progress), space)
     alone, later = found._later, partial(_ranges, problem, question, point, prediction, found._later)
     text = found._text._replace(outcome=outcome_in_words(problem, question.target, prediction))
@@ -250,7 +251,10 @@ def counterfactual_by_trial(oracle: Oracle, free: Space, question: Asked, progre
     assert black_box is not None and progress.point is not None
     spent = f"{cost.norm.upper()} cost {cost.of_total(progress.total):.4g}"
     standing = f"{spent}, the least that a search found. That is no proof: a nearer change may exist"
-    space = ["among the data's values" if oracle.scope == "sample" else space_of(oracle), *question.in_words(schema)]
+    space = [
+        "among the data's values" if oracle.scope == "sample" else space_of(oracle),
+        *question.in_words(schema.names),
+    ]
     prediction = black_box.predict(progress.point[None], schema)[0]
     return _at_a_point(oracle, free, question, progress, prediction, standing, space)
 
@@ -306,13 +310,13 @@ def _standing(request: Request, progress: Progress) -> str:
     return f"{spent}, not proven to be the least. Nothing costs less than {least}"
 
 
-def space_of_none(oracle: Oracle) -> str:
+def space_of_none(oracle: Oracle, limits: list[str]) -> str:
     """Over which points it is proven that there is no counterfactual, even where that came with a warning."""
     problem = (oracle := without_tolerance(oracle)).model_problem()
     assert problem is not None
     _, finer, widest = requests_in(problem, problem.free, cost_of(problem), None, oracle.n_features)
     kept = "" if finer is widest else "; with columns of whole numbers or of a few levels kept to those"
-    return space_of(oracle) + kept
+    return "; ".join([space_of(oracle), *limits]) + kept
 
 
 def _values(oracle: ModelOracle[Any], question: Asked, request: Request) -> list[str]:

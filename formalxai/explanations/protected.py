@@ -33,6 +33,7 @@ class ProtectedAudit(Displayed):
     space: str
     scope: str
     cut_short: bool
+    _has_tolerance: bool
 
     @property
     def flips(self) -> bool:
@@ -54,19 +55,20 @@ class ProtectedAudit(Displayed):
 
     def _findings(self, names: Names) -> list[Finding]:
         """A flip is certain in any scope, but only one on the model is called proven."""
+        by = " by more than the tolerance" * self._has_tolerance
         who, standing = " and ".join(map(names, self.features)), Standing.of(self.scope)
         if self.change is not None:
             changes = zip(self.change.names, self.change._text.conditions, strict=True)
             items = [names(name) + words.removeprefix(name) for name, words in changes]
-            return [Finding(standing, f"Changing {who} alone can change this prediction, as when:", items)]
+            return [Finding(standing, f"Changing {who} alone can change this prediction{by}, as when:", items)]
         parts = {
             True: "{} could matter if other features changed too.",
-            False: "{} is no part of any reason for this prediction.",
+            False: "{} plays no part for this row, though it may for others.",
             None: "Whether {} could matter if other features changed too is undecided.",
         }
         verb = "cannot" if self.scope == "model" else "did not"
         items = [parts[answer].format(names(name)) for name, answer in self.relevance.items()]
-        return [Finding(standing, f"Changing {who} alone {verb} change this prediction ({self.space}).", items)]
+        return [Finding(standing, f"Changing {who} alone {verb} change this prediction{by} ({self.space}).", items)]
 
     def __repr__(self) -> str:
         words = _ON_THE_MODEL if self.scope == "model" else _ON_A_SAMPLE
@@ -144,4 +146,7 @@ def audit_protected(oracle: Oracle, features: Iterable[Feature], *, time_limit: 
     names = oracle.feature_names
     relevance = {names[j]: bool(relevant[j]) if is_decided[j] else None for j in positions}
     cut_short = (doubt.cut_short and None in relevance.values()) or (reason is not None and reason.cut_short)
-    return ProtectedAudit(tuple(relevance), change, reason, relevance, space_of(oracle), oracle.scope, cut_short)
+    has_tolerance = bool(oracle.near.similarity.prediction)
+    return ProtectedAudit(
+        tuple(relevance), change, reason, relevance, space_of(oracle), oracle.scope, cut_short, has_tolerance
+    )

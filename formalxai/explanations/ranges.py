@@ -59,8 +59,7 @@ def leeways(
             proven.widen(j)
     box = proven.box if target and target.probability else past_far_ends(engine, proven.box)[0]
     return {
-        schema.names[j]: Leeway(_domain(schema, j, box), _words(engine, j, side_of(box, j), problem.instance[j]))
-        for j in features
+        schema.names[j]: Leeway(_domain(schema, j, box), _words(engine, j, side_of(box, j), problem)) for j in features
     }
 
 
@@ -160,9 +159,9 @@ def _domain(schema: Schema, j: int, box: Space) -> Condition:
     return condition_of(schema.typed(j), side_of(box, j), side_of(box, j), is_integer=bool(box.integer[j]))
 
 
-def _words(engine: Engine[Any], j: int, side: Side, own: float) -> str:
-    """It says "at least" only where the proof reaches the end of the feature's range."""
-    problem = engine.problem
+def _words(engine: Engine[Any], j: int, side: Side, of_row: Problem[Any]) -> str:
+    """It says "at least" only where the proof reaches the end of the feature's range, and not that of a radius."""
+    problem, own = engine.problem, of_row.instance[j]
     schema, whole, chosen = problem.schema, side_of(problem.open_space, j), problem.instance[j]
     first = value_in_words(schema, j, chosen)
     if side.values is not None:
@@ -171,7 +170,7 @@ def _words(engine: Engine[Any], j: int, side: Side, own: float) -> str:
         return f"{first} (or {', '.join(others[:_MOST_OTHERS])}{more})" if others else first
     if not side.low < side.high:
         return first
-    if side.contains(whole) and not np.isnan(own):
+    if side.contains(whole) and not np.isnan(own) and of_row.radius is None:
         return f"at least {first}" if chosen > own else f"at most {first}"
     low, high = shortened(engine, j, side, is_integer=bool(problem.free.integer[j]))
     start, end = (

@@ -20,7 +20,7 @@ from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
 from formalxai.runtime.errors import TimeLimitError, UndecidedError
 
-_ALONG_A_FEATURE, _BATCH = 24, 1_000  # points
+_ALONG_A_FEATURE, _BATCH, _AT_ONCE = 24, 1_000, 400  # points
 _PATIENCE = 10  # batches without a better point
 _MOST_STEPS = 10_000  # on each side of the row's value
 _WITHOUT_DATA = 201  # values that are spread over a declared range
@@ -67,15 +67,14 @@ class TrialSearch:
 
     def run(self, budget: int, deadline: Deadline) -> tuple[Array, bool]:
         """The best point, and whether the time limit ended the search."""
-        idle, cut_short = 0, False
+        idle, cut_short, self._deadline = 0, False, deadline
         try:
             self._try(np.vstack([self._along(self._home, j, 0, count - 1) for j, count in enumerate(self._counts)]))
             self._try(self._from_rows())
             while self._asked < budget and idle < _PATIENCE and (self._counts > 1).any():
-                deadline.check()
                 idle = 0 if self._step() else idle + 1
             while self._best is not None and self._draw_in(self._best):
-                deadline.check()
+                pass
         except TimeLimitError:
             if self._best is None:
                 raise
@@ -103,12 +102,14 @@ class TrialSearch:
         totals = self._cost.prices(slice(None), points).sum(axis=1)
         lengths = np.where(self._is_ordered, np.abs(places - self._home), places != self._home).sum(axis=1)
         hopeful = np.flatnonzero((totals < self._rank[0]) | ((totals == self._rank[0]) & (lengths < self._rank[1])))
-        self._asked += len(hopeful)
-        wanted = hopeful[self._accepts(points[hopeful])] if len(hopeful) else hopeful
-        for k in wanted[np.lexsort((lengths[wanted], totals[wanted]))].tolist():
-            if self._accepts(points[[k]])[0]:  # a model may round otherwise for one row than for many
-                self._best, self._rank = places[k], (totals[k], lengths[k])
-                return True
+        hopeful = hopeful[np.lexsort((lengths[hopeful], totals[hopeful]))]
+        for start in range(0, len(hopeful), _AT_ONCE):
+            self._deadline.check()
+            self._asked += len(some := hopeful[start : start + _AT_ONCE])
+            for k in some[self._accepts(points[some])].tolist():
+                if self._accepts(points[[k]])[0]:  # a model may round otherwise for one row than for many
+                    self._best, self._rank = places[k], (totals[k], lengths[k])
+                    return True
         return False
 
     def _along(self, point: Array, j: int, start: int, end: int) -> Array:

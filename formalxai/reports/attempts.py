@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from formalxai.certificates.statement import Certificate
 from formalxai.display.parts import Download, Finding, Standing
-from formalxai.runtime.errors import FormalXAIError, FormalXAIWarning, Option, first_line
+from formalxai.runtime.errors import FormalXAIError, FormalXAIWarning, Option, TimeLimitError, first_line
 
 _MOST_BYTES = 5_000_000  # of one certificate in a report
 
@@ -26,6 +26,8 @@ def attempt(part: Callable[[], list[Finding]]) -> list[Finding]:
 
 def for_readers(message: object) -> str:
     """Its cause, without the sentences that tell a programmer which option to pass."""
+    if isinstance(message, TimeLimitError):
+        return "The time limit came first."
     if not isinstance(message, FormalXAIError | FormalXAIWarning):
         return f"{type(message).__name__}: {first_line(message)}" if isinstance(message, Exception) else str(message)
     cause, *advice = "".join(f"\0{part}" if isinstance(part, Option) else str(part) for part in message.args).split(

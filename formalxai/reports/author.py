@@ -16,7 +16,7 @@ from formalxai.certificates.statement import Certificate
 from formalxai.data.decimals import readable
 from formalxai.data.schema import Schema
 from formalxai.display.parts import Finding, Grid, Names, Section, Standing
-from formalxai.explanations.changes import check_advice, find_counterfactual
+from formalxai.explanations.changes import find_counterfactual, question_of
 from formalxai.explanations.counterfactual import Counterfactual, oracle_of_ranges, space_of_none
 from formalxai.explanations.protected import audit_protected
 from formalxai.explanations.queries import enumerate_explanations
@@ -36,6 +36,7 @@ _FEATURES_SHOWN = 12
 _READABLE_CONDITIONS = 4  # a longer proven rule gets a likely one beside it
 _USEFUL_COVERAGE = 0.01  # and if it covers less, in its place
 _PRECISION, _LOWER_PRECISION, _ALPHA = 0.95, 0.8, 0.05
+_SECONDS_FOR_A_GIST = 0.5  # where a proven rule has used up the time
 _MANY_ROWS = 2_000  # that could confirm a rule
 _MOST_EXPLANATIONS = 100  # AXps and CXps in a certificate of scores. Each takes up to a twentieth of a second
 _EPSILON = 0.005  # finer than a bar can show
@@ -43,14 +44,14 @@ _EPSILON = 0.005  # finer than a bar can show
 
 @dataclass(frozen=True)
 class Author:
-    """What all sections share. The functions make what only some need, inside their own attempts."""
+    """What all sections share."""
 
     explainer: NuShapExplainer
     names: Names
     protected: list[str]
     advice: Mapping[str, Any]  # the options of a counterfactual
     verify: Callable[[], Verification]
-    pairwise: Callable[[], PairwiseExplainer] | None
+    pairwise: PairwiseExplainer | None
     has_certificates: bool
     time_limit: float | None
 
@@ -60,7 +61,7 @@ class Author:
         first = attempt(lambda: [self._prediction(oracle())])
         if first[0].standing is Standing.OPEN:
             return Section(heading, first)
-        check_advice(oracle(), **self.advice)  # options that make no sense are an error of the call, and not of a part
+        question_of(oracle(), **self.advice)  # options that make no sense are an error of the call, and not of a part
         parts = {
             "What the prediction rests on": self._scores,
             "Who else gets this prediction": self._rules,
@@ -114,20 +115,25 @@ class Author:
         return [self._certified(finding, f"{stem}-scores", "of the scores", prove)]
 
     def _rules(self, oracle: Oracle, stem: str) -> list[Finding]:
+        deadline = Deadline(self.time_limit)
         if (reasoner := on_model(oracle.for_query())) is None:
-            return self._likely_rule(oracle)
-        rule = proven_rule(reasoner, [], Deadline(self.time_limit), QUESTIONS_FOR_A_QUICK_RULE)
-        likely = attempt(partial(self._likely_rule, oracle)) if len(rule.conditions) > _READABLE_CONDITIONS else []
+            return self._likely_rule(oracle, deadline)
+        rule = proven_rule(reasoner, [], deadline, QUESTIONS_FOR_A_QUICK_RULE)
+        likely = (
+            attempt(partial(self._likely_rule, oracle, deadline.at_least(_SECONDS_FOR_A_GIST)))
+            if len(rule.conditions) > _READABLE_CONDITIONS
+            else []
+        )
         likely = [own for own in likely if own.standing is Standing.LIKELY and len(own.items) < len(rule.conditions)]
         if likely and (rule.coverage or 0) < _USEFUL_COVERAGE:
             return likely
         (proven,) = rule._findings(self.names)
         return [*likely, self._certified(proven, f"{stem}-rule", "of the rule", partial(certify, oracle, rule))]
 
-    def _likely_rule(self, oracle: Oracle) -> list[Finding]:
+    def _likely_rule(self, oracle: Oracle, deadline: Deadline) -> list[Finding]:
         """Where the data confirm none, a lower precision is tried, and then new points."""
         attempts = [(_PRECISION, "data"), (_LOWER_PRECISION, "data"), (_PRECISION, "uniform")]
-        deadline, data = Deadline(self.time_limit), oracle.population.data
+        data = oracle.population.data
         if oracle.scope == "model" and data is not None and len(data) >= _MANY_ROWS:
             attempts.pop()
         for precision, over in attempts:
@@ -139,7 +145,8 @@ class Author:
     def _advice(self, oracle: Oracle, stem: str) -> list[Finding]:
         found: Counterfactual | None = find_counterfactual(oracle, **self.advice, time_limit=self.time_limit)
         if found is None:
-            text = f"No change that is allowed would do it ({space_of_none(oracle)})."
+            limits = question_of(oracle, **self.advice).in_words(tuple(map(self.names, oracle.feature_names)))
+            text = f"No change that is allowed would do it ({space_of_none(oracle, limits)})."
             return [Finding(Standing.PROVEN, text, small_print=["That no change exists has no certificate."])]
         (finding,) = found._findings(self.names)
         if finding.standing is Standing.PROVEN:
@@ -160,13 +167,11 @@ class Author:
         audit = audit_protected(oracle, self.protected, time_limit=self.time_limit)
         claim = audit.change or np.flatnonzero(~oracle.near.schema.mask(self.protected)).tolist()
         words, (finding,) = "that it can" if audit.flips else "that it cannot", audit._findings(self.names)
-        if oracle.near.similarity.prediction:
-            finding = replace(finding, small_print=["Only a change by more than the tolerance counts."])
         return [self._certified(finding, f"{stem}-protected", words, partial(certify, oracle, claim))]
 
     def _pair(self, row: Any) -> list[Finding]:
         assert self.pairwise is not None
-        return printing.findings(self.pairwise()(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
+        return printing.findings(self.pairwise(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
 
 
 def _values(schema: Schema, point: Array, names: Names) -> Grid:

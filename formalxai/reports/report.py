@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ from formalxai.runtime.files import PathLike, write_text
 from formalxai.verification.verify import verify_invariant
 
 _TOLERANCE = 0.25  # standard deviations of a regressor's predictions
+_MOST_CLASSES = 30  # of a function that returns whole numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +74,7 @@ class Report:
         return rendering.fragment(self._sections, self._title)
 
     def __repr__(self) -> str:
-        return "\n".join(rendering.as_text(self._sections[1:-1]))
+        return "\n".join(rendering.as_text(self._sections[:-1]))
 
 
 def check_name(path: PathLike) -> None:
@@ -179,7 +180,7 @@ def report(
         verify=partial(
             verify_invariant, model, data, shielded, tolerance=tolerance or 0, time_limit=time_limit, **space
         ),
-        pairwise=cache(partial(_pairwise, model, data, pairs)) if pairwise else None,
+        pairwise=None if pairwise is False or pairwise is None else _pairwise(model, data, pairs),
         has_certificates=certificates,
         time_limit=time_limit,
     )
@@ -207,7 +208,7 @@ def _imported_with(model: Any, data: Any) -> tuple[Model, Table, str]:
 
 
 def _tolerance(model: Model, table: Table, given: float | None) -> float | None:
-    """None for classes. A function's answers are numbers if any has a fraction."""
+    """None for classes. A function's answers are numbers if any has a fraction, or if they are very many."""
     black_box = as_black_box(model)
     if given is not None:
         check_size("tolerance", given)
@@ -218,7 +219,10 @@ def _tolerance(model: Model, table: Table, given: float | None) -> float | None:
         return None
     points = table.points()
     predictions = black_box.predict(points[model.askable(points, table.schema)], table.schema)
-    if not (black_box.is_regressor or (predictions.dtype.kind == "f" and (predictions % 1).any())):
+    are_many = predictions.dtype.kind in "iuf" and (
+        (predictions % 1).any() or len(np.unique(predictions)) > _MOST_CLASSES
+    )
+    if not (black_box.is_regressor or are_many):
         return None
     return float(f"{_TOLERANCE * predictions.astype(float).std():.1g}")
 
@@ -280,7 +284,9 @@ def _legend(sections: Sequence[Section], model: Model) -> Section:
     small_print = [f"Made by formalxai {versions()['formalxai']}. The model's fingerprint begins {fingerprint}."]
     if Standing.PROVEN in standings:
         small_print.insert(
-            0, "To check a certificate, run: formalxai check FILE. If it asks for the model, add: --model MODEL_FILE."
+            0,
+            "To check a certificate, run: formalxai check FILE. If it asks for the model, add: --model MODEL_FILE. "
+            "A certificate lists each feature's range or categories, and may hold the model.",
         )
     items = [": ".join(standing.value) for standing in standings]
     return Section(

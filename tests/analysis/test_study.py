@@ -117,6 +117,7 @@ def test_a_columns_digits_are_even(tmp_path):
         r"12.00 &  & 0.00 & 3 \\",
     ]
     assert r"0.333 & 1.000 & 0.000 & 2 \\" in written(table, tmp_path, digits=3)
+    assert "| 1e-30 " in written(table.set_index("p"), tmp_path, "md", digits=2)
     assert "0.3,1.0,0.0,2.0" in written(table, tmp_path, "csv", digits=1)
 
 
@@ -139,6 +140,8 @@ def test_reasons_and_changes_are_tables_too(tmp_path):
     assert r"R\&D & 1 & 0 & 0 & 0 & 2 & True \\" in written(fx.find_counterfactual(oracle), tmp_path)
     records = json.loads(written(fx.enumerate_explanations(oracle), tmp_path, "json"))
     assert [(own["number"], own["kind"]) for own in records] == [(1, "axp"), (2, "axp"), (3, "cxp"), (3, "cxp")]
+    several = [fx.find_counterfactual(oracle, target=1), None]
+    assert [own["cost"] for own in json.loads(written(several, tmp_path, "json"))] == [0, None]
     assert len(json.loads(written(fx.find_counterfactuals(fx.model_oracle(EITHER, POINTS[:1])), tmp_path, "json"))) == 2
 
 
@@ -148,8 +151,11 @@ def test_wide_tables_compile_and_fit_the_page(study, tmp_path):
         fx.summarize(study),
         pd.DataFrame({"rule": ["IF a ≤ 1 AND R&D = 'x_y' " * 9] * 2, "share": [-0.5, 1]}),
     )
-    tables = [summary, summary.filter(like="first"), long, study["adult", "XGBoost"].misleading().iloc[:, :6]]
-    body = "\n".join(written(table, tmp_path, **options) for table in tables for options in ({}, {"caption": "A_b"}))
+    uneven = summary[1:3].rename({"logistic": "χ² and Δ logistic regression"})
+    tables = [uneven, summary, summary.filter(like="first"), long, study["adult", "XGBoost"].misleading().iloc[:, :6]]
+    body = "\n".join(
+        written(table, tmp_path, **options) for table in tables for options in ({}, {"caption": "A_b", "digits": 3})
+    )
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )

@@ -194,6 +194,8 @@ def test_at_least_is_printed_only_where_it_is_proven():
     least = LOANS.income[LOANS.income >= 80_000].min()
     assert f"income changes from 30,351 to at least {least:,} THEN" in str(advice(rich))
     assert advice(rich).ranges == {"income": fx.Integer(least, LOANS.income.max())}
+    near = fx.model_oracle(middling, APPLICANT, data=LOANS, radius=2)
+    assert "to between" in str(fx.find_counterfactual(near))
     found = advice(middling)
     assert f"to between {least:,} and {found.ranges['income'].high:,} THEN" in str(found)
     assert middling.predict(found.row.assign(income=found.ranges["income"].high))[0]

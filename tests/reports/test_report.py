@@ -127,6 +127,17 @@ def test_a_regressor_gets_a_tolerance_that_is_stated():
     assert all(checker.check(content).startswith("PROVEN") for content in page.certificates.values())
 
 
+def test_that_nothing_helps_names_what_was_allowed(model):
+    text = str(fx.report(model, X, ROW, decrease=["income"], fixed=[1, 2], labels={0: "Pay"}, certificates=False))
+    assert re.search("No change that is allowed .*'sex' fixed; with 'Pay' only falling", text)
+
+
+def test_a_function_of_whole_amounts_is_a_regressor():
+    text = str(fx.report(lambda rows: 3 * rows.income, X[["income", "sex"]], ROW, protected=["sex"]))
+    assert "the tolerance, count as the same" in text
+    assert "did not change this prediction by more than the tolerance" in text
+
+
 def test_nothing_is_proven_of_a_black_box():
     def approve(rows):
         return np.where(rows.income + 8_000 * (rows.sex == "m") > 80_000, "yes", "no")
@@ -166,6 +177,7 @@ def test_the_time_limit_is_told_in_the_part_that_it_ends(recwarn):
         ({"labels": {"race": "Race"}}, "labels names 'race'"),
         ({"increase": ["<b>job"]}, "without an order"),
         ({"target": "maybe"}, "one or more of the classes"),
+        ({"pairwise": "nonsense"}, "pairs"),
         ({"tolerance": 1}, "A class has no tolerance"),
     ],
 )
