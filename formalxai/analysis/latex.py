@@ -2,7 +2,8 @@
 
 Widths are estimated from the letters, for the narrowest usual page: the 345 points of the class article. A table
 that is too wide gets, in turn: headings and intervals on two lines, a first column that repeats itself as bands
-across the table, smaller type, and breaks in its longest texts.
+across the table, smaller type, and breaks in its longest texts. If that is not enough, its columns are dealt out to
+panels, one beneath the other.
 """
 
 import itertools
@@ -66,8 +67,15 @@ def latex_table(columns: list[TextColumn], caption: str | None = None, label: st
     """A bare tabular or, with a caption or a label, a table that floats."""
     if label is not None and not re.fullmatch(r"[\w:./+-]+", label, re.ASCII):
         raise InputError(Option("label"), f" may have letters, digits and _ : . / + -, unlike {label!r}.")
-    fitted, size = _fitted(columns)
-    lines = list(_tabular(fitted, bands=columns[0].cells if len(fitted) < len(columns) else []))
+    panels = _panels(columns)
+    layouts, sizes = zip(*map(_fitted, panels), strict=True)
+    size = min(sizes, key=lambda own: own.em)
+    if any(_points(layout, size) > _PAGE for layout in layouts):
+        warn("The table may be wider than a portrait page, even in small type. Shorten its longest names.")
+    lines: list[str] = []
+    for panel, layout in zip(panels, layouts, strict=True):
+        lines += [r"\par\medskip\noindent"] * bool(lines)
+        lines += _tabular(layout, bands=panel[0].cells if len(layout) < len(panel) else [])
     if size.command:
         lines = [rf"{{{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}pt}}\noindent", *lines, "}"]
     if caption is not None or label is not None:
@@ -85,7 +93,22 @@ def _width(text: str) -> float:
     return sum(0.28 if sign in _NARROW else 0.8 if sign in _WIDE or sign.isupper() else 0.51 for sign in text)
 
 
+def _panels(columns: list[TextColumn]) -> list[list[TextColumn]]:
+    """Each repeats the columns that name the rows: the first, and the second if both are text."""
+    if _points(*_fitted(columns)) <= _PAGE:
+        return [columns]
+    keys = columns[: 1 if any(column.is_number for column in columns[:2]) else 2]
+    panels = [columns[: len(keys) + 1]]
+    for column in columns[len(keys) + 1 :]:
+        if _fitted([*panels[-1], column])[1] in _TYPES:
+            panels[-1].append(column)
+        else:
+            panels.append([*keys, column])
+    return panels
+
+
 def _fitted(columns: list[TextColumn]) -> tuple[list[_Set], _Type]:
+    """The first way to set them that fits, or else the narrowest."""
     wide = [own for column in columns for own in _side_by_side(column)]
     tall = list(map(_stacked, columns))
     has_names = len(columns) > 2 and not (columns[0].is_number or columns[1].is_number)
@@ -104,8 +127,7 @@ def _fitted(columns: list[TextColumn]) -> tuple[list[_Set], _Type]:
     )
     for layout, size in trials:
         if _points(layout, size) <= _PAGE:
-            return layout, size
-    warn("The table may be wider than a portrait page, even in small type. Leave out some of its columns.")
+            break
     return layout, size
 
 

@@ -145,6 +145,15 @@ def test_reasons_and_changes_are_tables_too(tmp_path):
     assert len(json.loads(written(fx.find_counterfactuals(fx.model_oracle(EITHER, POINTS[:1])), tmp_path, "json"))) == 2
 
 
+def test_a_table_of_many_columns_goes_on_in_panels(tmp_path):
+    table = pd.DataFrame(1_000 + np.arange(80).reshape(2, 40), pd.Index(["one", "two"], name="row"))
+    lines = [line.removesuffix(r" \\").split(" & ") for line in written(table, tmp_path).splitlines()]
+    for name, row in table.iterrows():
+        panels = [cells[1:] for cells in lines if cells[0] == name]
+        assert len(panels) > 1
+        assert [int(cell.replace(",", "")) for cells in panels for cell in cells] == row.tolist()
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_wide_tables_compile_and_fit_the_page(study, tmp_path):
     summary, long = (
@@ -152,7 +161,8 @@ def test_wide_tables_compile_and_fit_the_page(study, tmp_path):
         pd.DataFrame({"rule": ["IF a ≤ 1 AND R&D = 'x_y' " * 9] * 2, "share": [-0.5, 1]}),
     )
     uneven = summary[1:3].rename({"logistic": "χ² and Δ logistic regression"})
-    tables = [uneven, summary, summary.filter(like="first"), long, study["adult", "XGBoost"].misleading().iloc[:, :6]]
+    compared = study["adult", "XGBoost"]
+    tables = [uneven, summary, summary.filter(like="first"), long, compared, compared.misleading()]
     body = "\n".join(
         written(table, tmp_path, **options) for table in tables for options in ({}, {"caption": "A_b", "digits": 3})
     )
