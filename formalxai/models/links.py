@@ -59,17 +59,29 @@ def halfway(low: Array, high: Array) -> Array:
     return np.asarray((low >> 1) + (high >> 1) + (low & high & 1))
 
 
+def cuts_between(low: Array, high: Array, ways: int) -> Array:
+    """For each two ranks, a row of them and of those that halve the stretch until it has at least so many parts."""
+    cuts = np.column_stack([low, high])
+    while cuts.shape[1] <= ways:
+        cuts = np.sort(np.hstack([cuts, halfway(cuts[:, :-1], cuts[:, 1:])]), axis=1)
+    return cuts
+
+
+def narrowed(cuts: Array, is_reached: Array) -> tuple[Array, Array]:
+    """For each row of cuts, the first that has reached its level, and the one before. The last has, the first not."""
+    first = ((is_reached & (cuts > cuts[:, :1])) | (cuts == cuts[:, -1:])).argmax(axis=1)
+    rows = np.arange(len(cuts))
+    return cuts[rows, first - 1], cuts[rows, first]
+
+
 def first_reaching(function: Callable[[Array], Array], levels: Array) -> Array:
     """For each level, the least float at which a function is that high: -inf if all are, and inf if none is."""
     top = int(rank_of(LARGEST))
-    low, high, rows = np.full(len(levels), -top - 1), np.full(len(levels), top + 1), np.arange(len(levels))
+    low, high = np.full(len(levels), -top - 1), np.full(len(levels), top + 1)
     while (low + 1 < high).any():
-        cuts = np.column_stack([low, high])
-        while cuts.shape[1] <= _WAYS:
-            cuts = np.sort(np.hstack([cuts, halfway(cuts[:, :-1], cuts[:, 1:])]), axis=1)
-        reached = function(float_of(cuts.clip(-top, top)).ravel()).reshape(cuts.shape) >= levels[:, None]
-        first = ((reached & (cuts > low[:, None])) | (cuts == high[:, None])).argmax(axis=1)
-        low, high = cuts[rows, first - 1], cuts[rows, first]
+        cuts = cuts_between(low, high, _WAYS)
+        values = function(float_of(cuts.clip(-top, top)).ravel()).reshape(cuts.shape)
+        low, high = narrowed(cuts, values >= levels[:, None])
     return np.where(high == -top, -np.inf, np.where(high > top, np.inf, float_of(high)))
 
 

@@ -9,7 +9,7 @@ from formalxai.data.domains import LARGEST
 from formalxai.data.groups import Grouping, dummy_codes
 from formalxai.data.schema import Schema
 from formalxai.models.bins import BinnedColumn, are_equal, around, bins_of, changes_between
-from formalxai.models.links import float_of, halfway, rank_of
+from formalxai.models.links import cuts_between, float_of, narrowed, rank_of
 from formalxai.models.preprocessing import Preprocessing
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.errors import UnsupportedModelError
@@ -17,6 +17,8 @@ from formalxai.trees.ensemble import MAX_LEAVES, TreeEnsemble, membership
 from formalxai.trees.nodes import Nodes, directions
 
 _BEYOND = 1e100  # no scaler takes a number that a tree library accepts this far
+_BINADE = 2**52  # floats from one power of two to the next
+_CHEAP_CELLS, _MOST_WAYS = 50_000, 64  # a table of so many values costs a pipeline little more than a single row
 
 
 def trees_behind(inner: TreeEnsemble, steps: Preprocessing) -> TreeEnsemble:
@@ -95,7 +97,8 @@ def _last_at_most(steps: Preprocessing, edges: dict[int, Array]) -> dict[int, Ar
     falling input is negated.
 
     Bisection over the floats themselves makes this exact, where inverting a scaler's formula would be off by a few
-    roundings. Edges of different columns share a row, so each step is one call of the pipeline.
+    roundings. Edges of different columns share a row, so each step is one call of the pipeline, and a small
+    table tries several cuts in one.
     """
     if not edges:
         return {}
@@ -108,14 +111,18 @@ def _last_at_most(steps: Preprocessing, edges: dict[int, Array]) -> dict[int, Ar
     row, inputs = np.concatenate(rows), np.repeat(list(distinct), counts)
     edge = np.concatenate([values for values, _ in distinct.values()])
     top, columns, signs = int(rank_of(LARGEST)), steps.sources[inputs], steps.signs[inputs]
-    low, high, points = np.full(len(edge), -top - 1), np.full(len(edge), top + 1), steps.ordinary_points(filled.max())
+    low, high, height = np.full(len(edge), -top - 1), np.full(len(edge), top + 1), int(filled.max())
     low[edge >= _BEYOND] = top  # these need no search, which would take narrow floats to where they overflow
     high[~(edge > -_BEYOND)] = -top
-    while (open_ := low + 1 < high).any():
-        middle = halfway(low, high)
-        points[row, columns] = np.where(open_, float_of(middle), steps.validity.ordinary[columns])
-        under = signs * steps.transform(steps.held(points))[row, inputs] <= edge
-        low, high = np.where(open_ & under, middle, low), np.where(open_ & ~under, middle, high)
+    ways = min(max(2, _CHEAP_CELLS // (height * len(steps.sources))), _MOST_WAYS)
+    while (low + 1 < high).any():
+        is_vast = (high // 2 - low // 2 > _BINADE // 2).any()  # then more cuts might go to where the steps overflow
+        cuts = cuts_between(low, high, 2 if is_vast else ways)
+        tried = cuts[:, 1:-1].T
+        at, points = row + height * np.arange(len(tried))[:, None], steps.ordinary_points(height * len(tried))
+        points[at, columns] = np.where(low < tried, float_of(tried), steps.validity.ordinary[columns])
+        is_under = signs * steps.transform(steps.held(points))[at, inputs] <= edge
+        low, high = narrowed(cuts, np.pad(~is_under.T, ((0, 0), (1, 1))))
     found = np.where(low < -top, -np.inf, np.where(low == top, np.inf, float_of(low)))
     parts = np.split(found, np.cumsum(counts)[:-1])
     return {j: part[inverse] for (j, (_, inverse)), part in zip(distinct.items(), parts, strict=True)}
