@@ -11,9 +11,10 @@ CORE_TESTS = tests/data tests/runtime tests/models tests/importers tests/cli tes
 LOWEST_TESTS = $(filter-out tests/analysis/%,$(CORE_TESTS)) tests/analysis tests/oracles/test_differential.py \
 	tests/oracles/test_state.py
 PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+QUICK = -m "not slow and not thorough"
 LOWEST ?= $(VENV)-lowest
 
-.PHONY: demo kernels test test-slow test-core test-lowest lint dev
+.PHONY: demo kernels test test-slow test-thorough test-core test-lowest lint dev
 
 demo: $(VENV)/.base
 	$(BIN)/formalxai demo
@@ -23,18 +24,21 @@ kernels: dev
 	$(BIN)/formalxai compile
 
 test: kernels
-	$(BIN)/$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST) $(QUICK) $(PYTEST_ARGS)
 
 test-slow: kernels
-	$(BIN)/$(PYTEST) -m slow $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST) -m "slow and not thorough" $(PYTEST_ARGS)
+
+test-thorough: kernels
+	$(BIN)/$(PYTEST) -m thorough $(PYTEST_ARGS)
 
 test-core: kernels
-	$(BIN)/$(PYTEST) -m "not slow" $(CORE_TESTS) $(PYTEST_ARGS)
+	$(BIN)/$(PYTEST) $(QUICK) $(CORE_TESTS) $(PYTEST_ARGS)
 
 # With the lowest version of each package that pyproject.toml allows.
 test-lowest: $(LOWEST)/.dev
 	$(LOWEST)/bin/formalxai compile
-	$(LOWEST)/bin/$(PYTEST) -m "not slow" $(LOWEST_TESTS) $(PYTEST_ARGS)
+	$(LOWEST)/bin/$(PYTEST) $(QUICK) $(LOWEST_TESTS) $(PYTEST_ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from formalxai.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("encodings/*.md"))]
-SLOW_PAGES = {"command-line.md", "report.md", "reproducing.md", "studies.md"}
+SLOW_PAGES = {"command-line.md", "python.md", "report.md", "reproducing.md", "studies.md"}
 EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 
 

@@ -59,9 +59,9 @@ def test_the_stored_files_give_the_papers_axps(name, width, axps, ending):
     assert brute.minimal([fixed for fixed in brute.subsets(width) if FORMS[ending][1](text, fixed)]) == axps
 
 
-@zoo.slow_on_other_tasks(
+@zoo.by_family_and_task(
     product(["tree", "one-hot-forest", "xgboost-categories", "lightgbm-zero-missing", "one-hot-logistic"], zoo.TASKS),
-    quick=0,
+    turn=0,
 )
 def test_exported_files_agree_with_enumeration(family, task, seed):
     case, tolerance = zoo.case(family, task, seed), 0.777 if task == "regression" else None
@@ -94,12 +94,12 @@ def test_adders_bound_a_sum(weights, budget):
             assert solver.solve(signs) == (sum(weights[j] for j in chosen) <= budget)
 
 
-@zoo.slow_on_other_tasks(
+@zoo.by_family_and_task(
     [
         *product(["tree", "xgboost-categories", "lightgbm-zero-missing", "one-hot-logistic"], ["binary", "regression"]),
         ("gaussian-quantiles", "multiclass"),
     ],
-    quick=2,
+    turn=2,
 )
 @pytest.mark.parametrize("whole_numbers", [False, True])
 def test_smtlib_passes_a_strict_parser(family, task, whole_numbers):

@@ -188,17 +188,19 @@ def hard_model():
     return fx.import_model(forest.fit(data, data[:, :30].sum(axis=1) + rng.normal(size=len(data)) > 0)), data
 
 
-def slow_on_other_tasks(cases, quick):
-    """Parametrize a test by (family, task). It is marked slow, except on one task of each family.
+def by_family_and_task(cases, turn, quick_every=1):
+    """Parametrize a test by (family, task). It is marked thorough, except on one task of each family.
 
-    The quick task is a family's first, second or third, as `quick` is 0, 1 or 2, and the next one for the next family.
+    That is a family's first, second or third, as `turn` is 0, 1 or 2, and the next one for the next family. So tests
+    of different turns meet every task between them. It is slow, except for one family in `quick_every`.
     """
-    tasks_of = {}
+    tasks_of, params = {}, []
     for family, task in cases:
         tasks_of.setdefault(family, []).append(task)
-    params = [
-        pytest.param(family, task, marks=[] if task == tasks[turn % len(tasks)] else pytest.mark.slow)
-        for turn, (family, tasks) in enumerate(tasks_of.items(), quick)
-        for task in tasks
-    ]
+    for k, (family, tasks) in enumerate(tasks_of.items(), turn):
+        for task in tasks:
+            if task != tasks[k % len(tasks)]:
+                params.append(pytest.param(family, task, marks=pytest.mark.thorough))
+            else:
+                params.append(pytest.param(family, task, marks=pytest.mark.slow if k % quick_every else ()))
     return pytest.mark.parametrize(("family", "task"), params)

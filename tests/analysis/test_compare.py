@@ -46,7 +46,7 @@ def test_on_m1_shap_ranks_the_irrelevant_features_first():
 
 
 @pytest.mark.parametrize("scope", ["sample", "model"])
-@pytest.mark.parametrize("kind", ["exact", "permutation", "sampling"])
+@pytest.mark.parametrize("kind", ["exact", pytest.param("permutation", marks=pytest.mark.slow), "sampling"])
 def test_each_explainer_on_text_and_missing_values(kind, scope, capfd):
     case, state = zoo.case("one-hot-forest", "multiclass", 0), np.random.get_state()[1].copy()  # noqa: NPY002
     data = case.space[::7].assign(d=lambda frame: frame.d.replace("red", "pink"))

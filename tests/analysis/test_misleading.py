@@ -91,6 +91,7 @@ def test_an_undecided_feature_is_not_counted(sampled, monkeypatch):
         assert line.cut_short == ("time limit" in line.note) == bool(line.undecided)
 
 
+@pytest.mark.slow
 def test_a_real_time_limit_leaves_a_row_undecided():
     model, data = zoo.hard_model()[:2]
     with pytest.warns(fx.FormalXAIWarning):

@@ -65,7 +65,9 @@ def has_rounded_tie(case):
     return (margins[:, -1] - margins[:, -2] < 1e-12).any() and (case.imported.values % 2**-20).any()
 
 
-@zoo.slow_on_other_tasks([*itertools.product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.WITH_CERTIFICATES], quick=1)
+@zoo.by_family_and_task(
+    [*itertools.product(zoo.FAMILIES, zoo.TASKS), *wider_zoo.WITH_CERTIFICATES], turn=1, quick_every=2
+)
 def test_every_claim_on_the_zoo_is_certified(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])
     near = {"a": 1} if rng.random() < 0.3 else None
@@ -75,8 +77,8 @@ def test_every_claim_on_the_zoo_is_certified(family, task, seed):
         assert ("TRANSLATION IS TRUSTED" in certificate.verdict) != certificate.needs_model
 
 
-@zoo.slow_on_other_tasks(
-    product(["tree", "forest-of-ties", "xgboost-categories", "one-hot-logistic", "one-hot-network"], zoo.TASKS), quick=0
+@zoo.by_family_and_task(
+    product(["tree", "forest-of-ties", "xgboost-categories", "one-hot-logistic", "one-hot-network"], zoo.TASKS), turn=0
 )
 def test_claims_in_a_narrowed_space_are_certified(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), len(task)])

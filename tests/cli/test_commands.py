@@ -78,6 +78,7 @@ def test_compare(run, homes):
     assert "beside nuSHAP on the model" in run("compare homes.csv --model dear.json --scope model --plot c.pdf")
 
 
+@pytest.mark.slow
 def test_a_pickled_black_box(run, homes):
     joblib.dump(KNeighborsClassifier(1, p=1).fit(homes.iloc[:, :2], homes.dear), "knn.joblib")
     assert "--allow-pickle" in run("explain homes.csv --model knn.joblib", status=1)

@@ -19,7 +19,17 @@ def rbo_tolerance(instances):
     return 3 * 0.25 * np.sqrt(1 / instances + 1 / 50)
 
 
-@pytest.mark.parametrize("name", [name for name in explanation_game.PAPER if name != "MNIST"])
+LONGEST = ("adult", "connect_4", "spambase")  # shap takes about a minute on each
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.thorough] * (name in LONGEST))
+        for name in explanation_game.PAPER
+        if name != "MNIST"
+    ],
+)
 def test_tables_4_and_5(papers_data, name):
     paper, count = explanation_game.PAPER[name], 8 if name == "connect_4" else 50  # there, shap takes seconds a row
     rows = explanation_game.compare_block(name, 0, count, False, 0, locate(papers_data, name))["rows"]
@@ -75,7 +85,9 @@ def test_the_papers_sample_is_held_against_the_model(papers_data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("study", "tolerance"), [(molecules.POLYMER, 0.05), (molecules.DRUG, 0.03)], ids=["polymer", "drug"]
+    ("study", "tolerance"),
+    [(molecules.POLYMER, 0.05), pytest.param(molecules.DRUG, 0.03, marks=pytest.mark.thorough)],
+    ids=["polymer", "drug"],
 )
 def test_table_1(papers_data, study, tolerance):
     """Polymer has the paper's split, so only the model's seed differs; predicting the mean has an RMSE above 1.

@@ -134,7 +134,11 @@ def assert_agrees(model, rng, n_questions=6):
 
 @pytest.mark.parametrize(
     ("name", "n_classes"),
-    [pytest.param(name, n, marks=[pytest.mark.slow] * ((k + n) % 2)) for k, name in enumerate(FINALS) for n in (2, 3)],
+    [
+        pytest.param(name, n, marks=[pytest.mark.thorough] * ((k + n) % 2))
+        for k, name in enumerate(FINALS)
+        for n in (2, 3)
+    ],
 )
 def test_the_cost_is_the_least_and_the_ranges_hold(name, n_classes, seed):
     assert_agrees(fitted(FINALS[name](), n_classes, seed), np.random.default_rng([seed, n_classes, *name.encode()]))

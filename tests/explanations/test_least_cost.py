@@ -70,12 +70,12 @@ def same(column, value):
     return column.isna() if pd.isna(value) else column == value
 
 
-@zoo.slow_on_other_tasks([*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()], quick=2)
+@zoo.by_family_and_task([*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()], turn=2, quick_every=2)
 def test_the_cost_is_the_least(family, task):
     check(zoo.case(family, task, 0), task, np.random.default_rng([*family.encode(), len(task)]))
 
 
-@zoo.slow_on_other_tasks(product(["tree", "xgboost", "logistic"], zoo.TASKS), quick=1)
+@zoo.by_family_and_task(product(["tree", "xgboost", "logistic"], zoo.TASKS), turn=1)
 def test_the_region_query_alone_finds_it_too(family, task):
     def without_its_search(oracle):
         oracle.nearest_search = None

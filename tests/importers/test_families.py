@@ -10,7 +10,7 @@ from tests import brute, wider_zoo, zoo
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names", "ignore:Found unknown categories")
 
 
-@zoo.slow_on_other_tasks(wider_zoo.CASES, quick=0)
+@zoo.by_family_and_task(wider_zoo.CASES, turn=0)
 def test_sufficiency_agrees_with_enumeration(family, task, seed):
     """The search on one row, and on another one solver, which differs from case to case."""
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)

@@ -90,8 +90,8 @@ def test_links_and_searches(model):
         assert {fixed for fixed in brute.subsets(2) if oracle.is_waxp(fixed)} == expected
 
 
-@zoo.slow_on_other_tasks(
-    product(["xgboost", "xgboost-categories", "lightgbm", "lightgbm-categories"], ["binary", "multiclass"]), quick=1
+@zoo.by_family_and_task(
+    product(["xgboost", "xgboost-categories", "lightgbm", "lightgbm-categories"], ["binary", "multiclass"]), turn=1
 )
 def test_boosters_and_their_own_files(tmp_path, family, task):
     case = zoo.case(family, task, 0)
@@ -126,6 +126,7 @@ def test_a_skops_file_with_foreign_code_needs_the_flag(tmp_path):
 @pytest.mark.parametrize(
     "dump", [lambda m, p: p.write_bytes(pickle.dumps(m)), lambda m, p: joblib.dump(m, p, compress=3)]
 )
+@pytest.mark.slow
 def test_pickles_need_the_flag(tmp_path, dump):
     case = zoo.case("forest", "binary", 0)
     dump(case.model, path := tmp_path / "model.joblib")

@@ -16,7 +16,7 @@ from tests import brute, zoo
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
 
-@zoo.slow_on_other_tasks(product(zoo.FAMILIES, zoo.TASKS), quick=2)
+@zoo.by_family_and_task(product(zoo.FAMILIES, zoo.TASKS), turn=2, quick_every=2)
 def test_sequences_of_queries_agree_with_enumeration(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     backends = ["search", "smt", "cvc5"] + ["sat"] * (family not in zoo.LINEAR)
@@ -112,8 +112,8 @@ def test_search_agrees_with_solvers_on_trained_models(load, model, tolerance, se
         assert len(found) == 1
 
 
-@zoo.slow_on_other_tasks(
-    product(["boosting", "xgboost-zero-missing", "lightgbm-categories", "sparse-xgboost"], zoo.TASKS), quick=0
+@zoo.by_family_and_task(
+    product(["boosting", "xgboost-zero-missing", "lightgbm-categories", "sparse-xgboost"], zoo.TASKS), turn=0
 )
 def test_the_tighter_search_of_many_trees_agrees_with_enumeration(monkeypatch, family, task, seed):
     for name, value in (("MANY_TREES", 0), ("_PATIENCE_WITH_MANY_TREES", 0), ("_MOMENT", 0), ("_WHILE", 0)):

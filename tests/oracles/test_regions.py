@@ -31,7 +31,7 @@ def inside(region, points):
     return np.where(np.isnan(points), region.missing, present).all(axis=1)
 
 
-@zoo.slow_on_other_tasks(product(FAMILIES, ["multiclass", "regression"]), quick=1)
+@zoo.by_family_and_task(product(FAMILIES, ["multiclass", "regression"]), turn=1)
 def test_a_verdict_on_any_box_is_that_of_predict(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     row = rng.integers(len(case.space))

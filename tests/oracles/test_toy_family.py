@@ -109,7 +109,13 @@ def imported(name):
     return fx.import_model(model), table, options, model.predict(table)
 
 
-@pytest.fixture(params=itertools.product(SETTINGS, ["plain", "radius", "impossible"], [4, 30]), ids=str)
+CASES = [
+    pytest.param(own, marks=pytest.mark.thorough if (k + k // 2) % 2 else ())  # each setting gets one of the rows
+    for k, own in enumerate(itertools.product(SETTINGS, ["plain", "radius", "impossible"], [4, 30]))
+]
+
+
+@pytest.fixture(params=CASES, ids=str)
 def case(request):
     """An oracle, its options, and the truth: the points of its space, where each differs, and which change."""
     name, narrowing, row = request.param

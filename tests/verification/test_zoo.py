@@ -63,7 +63,7 @@ def ask(name, model, features, rows, options, rng, other=None):
     return found
 
 
-@zoo.slow_on_other_tasks(CASES, 0)
+@zoo.by_family_and_task(CASES, turn=0, quick_every=2)
 def test_one_model(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng([seed, *family.encode(), *task.encode()])
     ask(family, case.imported, case.space, case.space, {"domains": case.domains}, rng)

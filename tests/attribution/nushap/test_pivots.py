@@ -24,7 +24,7 @@ def first_change(is_sufficient, order):
     return next(size for size in range(1, len(order) + 1) if not is_sufficient(tuple(sorted(order[size:]))))
 
 
-@zoo.slow_on_other_tasks(product([name for name in zoo.FAMILIES if not name.endswith("tree")], zoo.TASKS), quick=1)
+@zoo.by_family_and_task(product([name for name in zoo.FAMILIES if not name.endswith("tree")], zoo.TASKS), turn=1)
 @pytest.mark.parametrize("most_words", [pivots._MOST_WORDS_OF_A_TREE, 0], ids=["ascent", "annealing"])
 def test_pivots_on_the_zoo_are_those_of_predict(monkeypatch, most_words, family, task, seed):
     monkeypatch.setattr(pivots, "_MOST_WORDS_OF_A_TREE", most_words)

@@ -162,6 +162,7 @@ class Countdown(Deadline):
             raise TimeLimitError("No answer within the time limit.")
 
 
+@pytest.mark.slow
 def test_intervals_of_runs_that_are_cut_short_cover_the_exact_scores(wine):
     oracle = wine[0].oracle(wine[1][70])
     truth, recipe = fx.nushap(oracle, method="exact").values, Recipe("sampling", Accuracy(0.0015, 0.2))
@@ -174,6 +175,7 @@ def test_intervals_of_runs_that_are_cut_short_cover_the_exact_scores(wine):
     assert "An epsilon of about 0.0" in runs[-1].note
 
 
+@pytest.mark.slow
 def test_threads_change_no_score(cancer):
     model, data = cancer
     options = {"method": "sampling", "epsilon": 0.005}

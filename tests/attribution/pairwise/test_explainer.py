@@ -26,7 +26,7 @@ def outputs_of(model):
     return found
 
 
-@zoo.slow_on_other_tasks(product(zoo.FAMILIES, zoo.TASKS), quick=2)
+@zoo.by_family_and_task(product(zoo.FAMILIES, zoo.TASKS), turn=2)
 def test_every_exact_route_equals_brute_force(family, task, seed):
     case, rng = zoo.case(family, task, seed), np.random.default_rng(seed)
     picks = rng.choice(len(case.space), (2, 4))

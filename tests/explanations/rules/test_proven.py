@@ -70,7 +70,7 @@ def check_family(family, task, seed, backend, n_rows):
     assert rule.coverage == (None if data is None else covered[data.index].mean())
 
 
-@zoo.slow_on_other_tasks([*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()], quick=0)
+@zoo.by_family_and_task([*product(zoo.FAMILIES, zoo.TASKS), *dict(wider_zoo.CASES).items()], turn=0, quick_every=2)
 def test_a_rule_holds_and_cannot_be_widened(family, task, seed):
     check_family(family, task, seed, "search", n_rows=12)
 
