@@ -4,6 +4,7 @@ Each change is inflated away from the row's own value (`rules/inflation.py`), in
 """
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ from formalxai.runtime.errors import UndecidedError
 _WORK_FOR_A_FEATURE, _WORK_FOR_ALL = 500_000, 3_000_000  # microseconds
 _DIGITS_LESS = 4  # than a rule's bounds have
 _SHARE_GIVEN_UP = 0.002  # of a tolerance
+_SHARE_BEYOND = 0.0001  # of a change, by which its print may go further to save digits
 _MOST_OTHERS = 3  # categories that are named beside the chosen one
 
 
@@ -159,6 +161,14 @@ def _domain(schema: Schema, j: int, box: Space) -> Condition:
     return condition_of(schema.typed(j), side_of(box, j), side_of(box, j), is_integer=bool(box.integer[j]))
 
 
+def _with_fewer_digits(text: str, chosen: float, own: float, side: Side) -> str:
+    """A number that uses all its digits gives way to a shorter one of the proven range, a little further on."""
+    if not re.fullmatch(r"-?[\d,]*\.\d{7,}", text):
+        return text
+    further = np.clip(chosen + _SHARE_BEYOND * (chosen - own), (side.low + chosen) / 2, (side.high + chosen) / 2)
+    return with_commas(exactly(shortest_between(chosen, float(further))))
+
+
 def _words(engine: Engine[Any], j: int, side: Side, of_row: Problem[Any]) -> str:
     """It says "at least" only where the proof reaches the end of the feature's range, and not that of a radius."""
     problem, own = engine.problem, of_row.instance[j]
@@ -170,6 +180,8 @@ def _words(engine: Engine[Any], j: int, side: Side, of_row: Problem[Any]) -> str
         return f"{first} (or {', '.join(others[:_MOST_OTHERS])}{more})" if others else first
     if not side.low < side.high:
         return first
+    if j not in schema.categorical and not (np.isnan(own) or problem.free.integer[j]):
+        first = _with_fewer_digits(first, chosen, own, side)
     if side.contains(whole) and not np.isnan(own) and of_row.radius is None:
         return f"at least {first}" if chosen > own else f"at most {first}"
     low, high = shortened(engine, j, side, is_integer=bool(problem.free.integer[j]))

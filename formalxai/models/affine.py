@@ -182,7 +182,7 @@ class AffineModel(ImportedModel):
                 "prediction. Pass ",
                 Option("data"),
                 ", or ",
-                Option("domains", python="domains such as fx.Real(low, high)"),
+                Option("domains", python="domains such as fx.Real(low, high), with both ends"),
                 ".",
             )
 

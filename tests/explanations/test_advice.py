@@ -193,6 +193,16 @@ def advice(model, **options):
     return fx.find_counterfactual(fx.model_oracle(model, APPLICANT, data=LOANS), **options)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_number_is_printed_shorter_on_the_proven_side(sign):
+    model = DecisionTreeClassifier().fit(LOANS, sign * (LOANS.debt - 1 / 3) > 0.2)
+    found = advice(model)
+    printed = re.search(r"debt changes from \S+ to at (?:least|most) (\S+)", str(found))[1]
+    assert len(printed) <= 8
+    assert 0 <= sign * (float(printed) - found.point["debt"]) <= 1e-4
+    assert model.predict(APPLICANT.assign(debt=float(printed))).all()
+
+
 def test_at_least_is_printed_only_where_it_is_proven():
     rich, middling = (DecisionTreeClassifier().fit(LOANS, LOANS.income.between(80_000, most)) for most in (1e9, 99_000))
     least = LOANS.income[LOANS.income >= 80_000].min()

@@ -33,7 +33,7 @@ def test_a_declared_domain_allows_all_its_values():
     assert repr(fx.find_counterfactual(oracle(), target="yes").changes) == "{'age': (20, 50)}"
     assert fx.find_counterfactual(oracle(domains={"age": fx.Integer(20)}), target="yes").changes == {"age": (20, 41)}
     found = fx.find_counterfactual(oracle(domains={"age": fx.Real(20)}), target="yes")
-    assert 40 < found.point["age"] < 40.001 and f"least {float(found.point['age'])!r} THEN" in str(found)
+    assert 40 < found.point["age"] < 40.001 and "least 40.001 THEN" in str(found)
 
 
 def test_a_weight_is_the_cost_of_a_unit():
