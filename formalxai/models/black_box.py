@@ -76,7 +76,9 @@ class BlackBox(GuardedReader):
     def outputs_of_table(self, table: Any, count: int, output: str) -> Array:
         answers = self._ask(self._method(output), table, count)
         if answers.dtype.kind not in "iufb" and not all(isinstance(answer, Real) for answer in answers.flat):
-            raise InputError(f"The model returns {answers.flat[0]!r}. Shapley values need numbers or probabilities.")
+            raise InputError(
+                f"The model returns {plain(answers.flat[0])!r}. Shapley values need numbers or probabilities."
+            )
         if answers.ndim == 2:
             if self.classes is not None and len(self.classes) != answers.shape[1]:
                 raise InputError(f"The model gives {answers.shape[1]} scores for {len(self.classes)} classes.")

@@ -51,7 +51,7 @@ class Author:
     protected: list[str]
     advice: Mapping[str, Any]  # the options of a counterfactual
     verify: Callable[[], Verification]
-    pairwise: PairwiseExplainer | None
+    pairwise: Callable[[], PairwiseExplainer] | None
     has_certificates: bool
     time_limit: float | None
 
@@ -171,7 +171,7 @@ class Author:
 
     def _pair(self, row: Any) -> list[Finding]:
         assert self.pairwise is not None
-        return printing.findings(self.pairwise(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
+        return printing.findings(self.pairwise()(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
 
 
 def _values(schema: Schema, point: Array, names: Names) -> Grid:

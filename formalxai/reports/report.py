@@ -1,8 +1,8 @@
 """The one call that a newcomer needs: a model, its data and some rows go in, and a page comes out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -246,11 +246,18 @@ def _labels(schema: Schema, labels: Mapping[Feature, str] | None) -> dict[str, s
     return called
 
 
-def _pairwise(model: Model, data: Any, pairs: Any) -> PairwiseExplainer:
+def _pairwise(model: Model, data: Any, pairs: Any) -> Callable[[], PairwiseExplainer]:
+    """A mistake in `pairs` is raised now. That a classifier gives no number is left for the part to say."""
     black_box = as_black_box(model)
     has_margin_alone = black_box.classes is not None and not hasattr(black_box.source, "predict_proba")
-    target = None if black_box.classes is None else "predicted"
-    return PairwiseExplainer(model, data, pairs=pairs, output="raw" if has_margin_alone else "auto", target=target)
+    output, target = "raw" if has_margin_alone else "auto", None if black_box.classes is None else "predicted"
+    explainer = cache(partial(PairwiseExplainer, model, data, pairs=pairs, output=output, target=target))
+    try:
+        black_box.resolve(output)
+    except InputError:
+        return explainer
+    explainer()
+    return explainer
 
 
 def _of_rows(author: Author, X: Any, rows: Table) -> Iterator[Section]:

@@ -148,6 +148,14 @@ def test_nothing_is_proven_of_a_black_box():
     assert "a nearer change may exist" in page.text
 
 
+def test_a_classifier_without_numbers_loses_only_its_pairwise_part():
+    case = zoo.case("voting-hard", "multiclass", 0)
+    with pytest.warns(fx.FormalXAIWarning, match="no answer in 1 part"):
+        page = Page(fx.report(case.model, case.space, case.space[5:6], pairwise=True, certificates=False).html)
+    assert page.standings == ["Proven", "Proven", "Proven", "No answer"]
+    assert "This classifier has no margin." in page.text
+
+
 def test_a_row_or_a_part_that_fails_costs_the_others_nothing(model, monkeypatch):
     def broken(*_, **__):
         raise RuntimeError("<no> luck")
