@@ -9,7 +9,7 @@ from formalxai.analysis import saved_comparisons
 from formalxai.analysis.irrelevance import Prover, Relevance, shown_by
 from formalxai.attribution.printing import SAMPLE_CAVEAT
 from formalxai.attribution.result import Attribution
-from formalxai.display.parts import Finding, Grid, Names
+from formalxai.display.parts import Finding, Names, Tabular
 from formalxai.display.rendering import Displayed
 from formalxai.runtime.arrays import Array
 from formalxai.runtime.deadlines import Deadline
@@ -172,7 +172,9 @@ class Comparison(Displayed):
         table = self._figures()
         lines = [[str(name), *map(_figure, line)] for name, line in table.iterrows()]
         return [
-            Finding(None, f"{self._heading()}.", grid=Grid(["", *table], lines, (1, 2, 3)), small_print=self._caveats())
+            Finding(
+                None, f"{self._heading()}.", grid=Tabular(["", *table], lines, (1, 2, 3)), small_print=self._caveats()
+            )
         ]
 
     def _heading(self) -> str:

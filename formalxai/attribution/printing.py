@@ -9,7 +9,7 @@ import numpy as np
 from formalxai.attribution.ties import tie_groups
 from formalxai.data.decimals import readable, with_commas
 from formalxai.data.schema import printable, show
-from formalxai.display.parts import Bar, Finding, Grid, Names, Standing
+from formalxai.display.parts import Bar, Finding, Names, Standing, Tabular
 from formalxai.runtime.errors import counted
 
 Scores: TypeAlias = Any  # an Attribution, which is defined on top of this
@@ -136,7 +136,7 @@ def _finding(row: Scores, heading: str, names: Names, most: int) -> Finding:
     return Finding(standing, text, grid=_grid(row, names, most), small_print=small_print)
 
 
-def _grid(row: Scores, names: Names, most: int) -> Grid:
+def _grid(row: Scores, names: Names, most: int) -> Tabular:
     scores, lower, upper = (array.astype(float) for array in (row.values, row.lower, row.upper))
     order = [j for tie in tie_groups(np.abs(scores)) for j in tie]
     shown, rest = order[:most], order[most:]
@@ -155,7 +155,7 @@ def _grid(row: Scores, names: Names, most: int) -> Grid:
     if rest:
         lines.append([counted(len(rest), "more feature"), *[""] * len(values), _number(row.values[rest].sum()), ""])
     has_intervals = bool((lower < upper).any())
-    return Grid(["feature", *values, "score", "with its interval" * has_intervals], lines, [1 + len(values)])
+    return Tabular(["feature", *values, "score", "with its interval" * has_intervals], lines, [1 + len(values)])
 
 
 def value_for_readers(value: Any) -> str:

@@ -35,7 +35,7 @@ class Bar(NamedTuple):
     upper: float
 
 
-class Grid(NamedTuple):
+class Tabular(NamedTuple):
     """A table. The first cell of a line names it."""
 
     headings: Sequence[str]
@@ -56,7 +56,7 @@ class Finding:
     standing: Standing | None
     text: str
     items: Sequence[str] = ()
-    grid: Grid | None = None
+    grid: Tabular | None = None
     small_print: Sequence[str] = ()
     downloads: Sequence[Download] = ()
 

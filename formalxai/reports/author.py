@@ -15,7 +15,7 @@ from formalxai.certificates.certify import certify
 from formalxai.certificates.statement import Certificate
 from formalxai.data.decimals import readable
 from formalxai.data.schema import Schema
-from formalxai.display.parts import Finding, Grid, Names, Section, Standing
+from formalxai.display.parts import Finding, Names, Section, Standing, Tabular
 from formalxai.explanations.changes import find_counterfactual, question_of
 from formalxai.explanations.counterfactual import Counterfactual, oracle_of_ranges, space_of_none
 from formalxai.explanations.protected import audit_protected
@@ -174,13 +174,13 @@ class Author:
         return printing.findings(self.pairwise()(row)[0], self.names, rows=1, features=_FEATURES_SHOWN)
 
 
-def _values(schema: Schema, point: Array, names: Names) -> Grid:
+def _values(schema: Schema, point: Array, names: Names) -> Tabular:
     """Where the scores show only some features: all values, in two columns."""
     cells = [
         [names(name), printing.value_for_readers(schema.value(j, point[j]))] for j, name in enumerate(schema.names)
     ]
     half = (len(cells) + 1) // 2
-    return Grid(
+    return Tabular(
         ["feature", "value"] * 2,
         [left + right for left, right in zip(cells[:half], [*cells[half:], ["", ""]], strict=False)],
     )

@@ -13,7 +13,7 @@ from formalxai.certificates.statement import Certifiable, Certificate
 from formalxai.data.decimals import shortest_between, with_commas
 from formalxai.data.schema import printable, show
 from formalxai.data.tables import same_values
-from formalxai.display.parts import Finding, Grid, Names, Standing
+from formalxai.display.parts import Finding, Names, Standing, Tabular
 from formalxai.display.rendering import Displayed
 from formalxai.explanations.rules.conditions import share_in_words
 from formalxai.explanations.rules.rule import Rule
@@ -221,7 +221,7 @@ class Verification(Certifiable, Displayed):
                 for name, count, total in self._shares(names)
                 if total >= least_rows
             ]
-            grid = Grid(["rows", "affected", "of", "share"], lines, (1, 2, 3))
+            grid = Tabular(["rows", "affected", "of", "share"], lines, (1, 2, 3))
         small_print = [self._proven_up_to()] if self.holds and self.rounding else []
         found = [Finding(standing, f"{text[0].upper()}{text[1:]} ({self.space}).", items, grid, small_print)]
         for rule in self.regions:
