@@ -13,7 +13,7 @@ import numpy as np
 from formalxai.checker import NO_MARGIN, Gap, Need
 from formalxai.data.boxes import box_of, inside, pinned, side_of, sides_apart, with_side
 from formalxai.data.domains import Space
-from formalxai.explanations.rules.coverage import Extent
+from formalxai.explanations.rules.coverage import Extent, dropped_features
 from formalxai.explanations.rules.inflation import InflatingBox
 from formalxai.explanations.rules.proven import by_rows_barred
 from formalxai.explanations.rules.rule import Rule, rule_of
@@ -161,8 +161,8 @@ def _widest(found: list[tuple[Rule, Array]]) -> list[Rule]:
 
 def _rule(box: FailingBox) -> Rule:
     oracle, space = box.engines[0], box.question.first.space
-    rule = rule_of(
-        oracle, Extent(box.box, space, box.box, ()), f"Proven {space_in_words(oracle.problem)}.", proven=True
-    )
+    dropped = set.intersection(*(dropped_features(engine.problem) for engine in box.engines))
+    extent = Extent(box.box, space, box.box, [j for j in dropped if not space.declared[j]])
+    rule = rule_of(oracle, extent, f"Proven {space_in_words(oracle.problem)}.", proven=True)
     text = rule._text._replace(outcome=consequence(box.question, box.seed))
     return replace(rule, _text=text, _origin=replace(rule._origin, problem=None))

@@ -11,6 +11,7 @@ import numpy as np
 
 from formalxai.certificates.statement import Certifiable, Certificate
 from formalxai.data.decimals import shortest_between, with_commas
+from formalxai.data.rebuilding import with_own_categories
 from formalxai.data.schema import printable, show
 from formalxai.data.tables import same_values
 from formalxai.display.parts import Finding, Names, Standing, Tabular
@@ -191,7 +192,8 @@ class Verification(Certifiable, Displayed):
         if "_inquiry" not in vars(self):
             return vars(self)
         parts = {name: getattr(self, name) for name in _PARTS}
-        return parts | {"cut_short": self.cut_short, "_pickled": {"holds": self.holds, "witness": self.witness}}
+        verdict = {"holds": self.holds, "witness": with_own_categories(self.witness)}
+        return parts | {"cut_short": self.cut_short, "_pickled": verdict}
 
     def __repr__(self) -> str:
         return self._text.whole

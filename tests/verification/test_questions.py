@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -284,6 +285,19 @@ def test_the_time_limit_leaves_what_is_known():
     assert (found.holds, found.cut_short) == (None, True)
     with pytest.warns(fx.FormalXAIWarning, match="time limit"):
         assert 0 < found.worst[0] < 0.5 < found.worst[1] <= 1
+
+
+def test_a_pickle_lists_no_other_rows_categories():
+    data = X.assign(mail=pd.Categorical([f"person{k}@example.org" for k in range(len(X))]))
+    model = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), DecisionTreeRegressor(max_depth=4))
+    found = fx.verify_invariant(model.fit(data, SCORE), data, "b")
+    content = pickle.dumps(found)
+    assert re.findall(rb"person\d+@example.org", content) == [found.witness.mail.iloc[0].encode()]
+    assert model.predict(pickle.loads(content).witness).tolist() == model.predict(found.witness).tolist()
+    covered = pickle.loads(content).regions[0].covers(data.assign(mail="new@example.org"))
+    assert covered.any()
+    assert covered.tolist() == found.regions[0].covers(data).tolist()
+    assert found.rows[covered].all()
 
 
 def test_a_pickle_keeps_the_answers_and_no_other_rows():

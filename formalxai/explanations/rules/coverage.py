@@ -245,18 +245,23 @@ def extent_of_proof(oracle: ModelOracle[Any], box: Space) -> tuple[Extent, bool]
         space = with_other(space, j)
         if stand_in in box.listed[j]:
             box, reach = with_other(box, j), with_other(reach, j)
-    conditioned = narrowed_features(box, space)
+    conditioned, dropped = narrowed_features(box, space), dropped_features(problem)
     observed = space if problem.data is None else Space.observed(problem.data)
     for j in np.flatnonzero(~space.declared).tolist():
         is_open = bool(space.low[j] <= observed.low[j]), bool(observed.high[j] <= space.high[j])  # or cut by a radius
         is_whole = all(is_open) or j in space.listed
-        if j in ignored and is_whole and problem.model.schema.columns[j].dtype is None:  # a pipeline drops it
+        if j in dropped and is_whole:
             unlimited.append(j)
         elif j in ignored:
             reach = _with_any_value(problem, reach, j, is_open)
         elif j not in conditioned and j not in space.listed:
             reach = _along_plateaus(oracle, reach, j, is_open)
     return Extent(box, space, reach, unlimited), ends_early
+
+
+def dropped_features(problem: Problem[Any]) -> set[int]:
+    """Those that a pipeline drops, and that may have any value. A list of those values could name people."""
+    return {j for j in any_valued(problem) if problem.model.schema.columns[j].dtype is None}
 
 
 def past_far_ends(oracle: ModelOracle[Any], box: Space) -> tuple[Space, Space, bool]:
